@@ -226,7 +226,7 @@ def test_the_load_at_which_owning_beats_renting_across_currencies(files):
 
     result = goodflops.plan(own, rent).to_dict()
 
-    assert [option["cost_per_effective_hour"] for option in result["options"]] == approx([100 / 360, 0.5])
+    assert [option["cost_per_useful_hour"] for option in result["options"]] == approx([100 / 360, 0.5])
     assert (result["best"], result["months"], result["own_or_rent"][0]["load"]) == ("own", 12, approx(100 / 360))
     with pytest.raises(goodflops.GoodflopsError, match="exchange_rates"):
         goodflops.plan(own, rent, overrides=["exchange_rates="])
@@ -484,7 +484,7 @@ def test_in_house_cost_per_hour_counts_all_that_its_npv_does(plan):
 
     returns = plan("sales={sold_share: 50%}", *terms)["returns"]
 
-    assert returns["cost_per_effective_hour"] * 3600 * 12 == approx(-returns["npv"], abs=0.01)
+    assert returns["cost_per_useful_hour"] * 3600 * 12 == approx(-returns["npv"], abs=0.01)
 
 
 def test_fixed_rent_that_includes_power_wins_at_high_load(files):

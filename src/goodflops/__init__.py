@@ -8,6 +8,10 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from goodflops.estimate.fabric import FabricPlan, estimate_fabric
+    from goodflops.estimate.inference import InferenceEstimate, estimate_infer
+    from goodflops.estimate.training import TrainingEstimate, estimate_train
+    from goodflops.estimate.validation import RunPredictions, estimate_runs
     from goodflops.example.demo import demo
     from goodflops.ledger.report import Report, report
     from goodflops.ledger.starter import Starter, init
@@ -16,10 +20,36 @@ if TYPE_CHECKING:
     from goodflops.planning.result import Plan
     from goodflops.spec.errors import GoodflopsError
 
-__all__ = ["Comparison", "GoodflopsError", "Plan", "Report", "Starter", "demo", "init", "plan", "report"]
+__all__ = [
+    "Comparison",
+    "FabricPlan",
+    "GoodflopsError",
+    "InferenceEstimate",
+    "Plan",
+    "Report",
+    "RunPredictions",
+    "Starter",
+    "TrainingEstimate",
+    "demo",
+    "estimate_fabric",
+    "estimate_infer",
+    "estimate_runs",
+    "estimate_train",
+    "init",
+    "plan",
+    "report",
+]
 
 _HOMES = {
     "GoodflopsError": "spec.errors",
+    "FabricPlan": "estimate.fabric",
+    "estimate_fabric": "estimate.fabric",
+    "InferenceEstimate": "estimate.inference",
+    "estimate_infer": "estimate.inference",
+    "TrainingEstimate": "estimate.training",
+    "estimate_train": "estimate.training",
+    "RunPredictions": "estimate.validation",
+    "estimate_runs": "estimate.validation",
     "Comparison": "planning.compare",
     "Plan": "planning.result",
     "plan": "planning.planner",

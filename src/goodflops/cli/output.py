@@ -19,6 +19,7 @@ from goodflops.spec.messages import SCHEMA_VERSION, Message, locale_language
 if TYPE_CHECKING:
     from goodflops.views.document import Document
 
+EXIT_BAD_NEWS = 1
 EXIT_BAD_INPUT = 2
 EXIT_FAILED = 4
 _PROGRESS_AFTER_S = 1.5

@@ -6,10 +6,10 @@ from typing import Any
 
 from goodflops.planning.decisions import coins, first_crossing, money
 from goodflops.planning.forecast import Forecast, Model
-from goodflops.planning.result import Plan, plain
+from goodflops.planning.result import Plan
 from goodflops.spec.errors import GoodflopsError
 from goodflops.spec.formats import Language
-from goodflops.spec.messages import SCHEMA_VERSION, Message
+from goodflops.spec.messages import SCHEMA_VERSION, Message, plain
 
 _LEAST_LOAD = 0.005
 _RATE = "finance.discount_rate_per_year"
@@ -18,11 +18,11 @@ _RATE = "finance.discount_rate_per_year"
 @dataclass(frozen=True)
 class Option:
     name: str
-    cost_per_effective_hour: float
+    cost_per_useful_hour: float
     npv: float
     peak_funding: float
     monthly_cost: float
-    effective_hours: float
+    useful_hours: float
     delay_months: float
     cash_so_far: list[float]
 
@@ -77,7 +77,7 @@ class _Entrant:
         return self.model.run({_RATE: [self.discount_rate]}, **changes)
 
     def cost_at(self, loads: Any) -> Any:
-        return self.run(sold_share=loads[:, None]).cost_per_effective_hour * self.exchange_rate
+        return self.run(sold_share=loads[:, None]).cost_per_useful_hour * self.exchange_rate
 
     @property
     def is_rented(self) -> bool:
@@ -107,14 +107,14 @@ def compare(plans: list[Plan], files: Sequence[str]) -> Comparison:
     ]
     options = [_option(first, entrant, plan) for entrant, plan in zip(entrants, plans, strict=True)]
     by_npv = all(plan.model.cluster.has_sales for plan in plans)
-    best, second = sorted(options, key=lambda option: -option.npv if by_npv else option.cost_per_effective_hour)[:2]
+    best, second = sorted(options, key=lambda option: -option.npv if by_npv else option.cost_per_useful_hour)[:2]
     verdict = Message(
         "verdict_choose_by_cost" if not by_npv else "verdict_choose_by_npv" if best.npv >= 0 else "verdict_none_pays",
         best=best.name,
         second=second.name,
         margin=money(first, best.npv - second.npv),
-        cost=money(first, best.cost_per_effective_hour),
-        other=money(first, second.cost_per_effective_hour),
+        cost=money(first, best.cost_per_useful_hour),
+        other=money(first, second.cost_per_useful_hour),
     )
     pairs = [(own, rent) for own in entrants for rent in entrants if rent.is_rented and not own.is_rented]
     warnings = [
@@ -124,7 +124,7 @@ def compare(plans: list[Plan], files: Sequence[str]) -> Comparison:
     ]
     assumptions = [
         Message("compared_on", months=months, rate=rate, currency=first.cluster.currency),
-        Message("effective_hour"),
+        Message("useful_hour"),
     ]
     crossings = [_own_or_rent(*pair) for pair in pairs]
     return Comparison(
@@ -156,7 +156,7 @@ def _option(first: Model, entrant: _Entrant, plan: Plan) -> Option:
     so_far = [coins(first, amount * rate) for amount in run.series("cash_so_far")[0]]
     return Option(
         entrant.name,
-        float(run.cost_per_effective_hour[0]) * rate,
+        float(run.cost_per_useful_hour[0]) * rate,
         coins(first, run.npv[0] * rate),
         max(0, -min(so_far)),
         coins(first, plan.monthly.cost * rate),

@@ -157,7 +157,7 @@ def returns(model: Model, base: Forecast, warnings: list[Message]) -> Returns:
     flows, so_far = base.series("cash_flow")[0], base.series("cash_so_far")[0]
     npv, peak = coins(model, base.npv[0]), coins(model, max(0, -so_far.min()))
     rate = model.cluster.finance.discount_rate_per_year
-    per_hour = float(base.cost_per_effective_hour[0]) if base.series("useful_hours").sum() > 1e-6 else None
+    per_hour = float(base.cost_per_useful_hour[0]) if base.series("useful_hours").sum() > 1e-6 else None
     shown = {"months": model.frame.months, "rate": rate, "npv": money(model, npv)}
     if not model.cluster.has_sales:
         return Returns(

@@ -109,7 +109,7 @@ class Forecast:
         return self.series("discounted_cash_flow").sum(axis=1)
 
     @property
-    def cost_per_effective_hour(self) -> Any:
+    def cost_per_useful_hour(self) -> Any:
         """Discounted outlay over discounted useful hours, so that paying early and getting late both count."""
         # VAT that is won back late or never is a cost, and so is debt that is dearer than the discount rate.
         paid = ("opening_value", "purchases", "operating_cost", "input_vat", "vat_paid")

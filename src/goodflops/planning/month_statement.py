@@ -25,7 +25,7 @@ def month_statement(model: Model, forecast: Forecast, assumptions: list[Message]
     ]
     ladder = totals.ladder(periods, fates)
     cost = money.price(cluster, periods, ladder, fates)
-    unknown = dict.fromkeys(("active", "effective"), "not_forecast")
+    unknown = {"active": "not_forecast", "effective": "needs_workloads"}
     unknown |= {} if has_failures else dict.fromkeys(("lost", "kept"), "needs_failure_rate")
     return Statement(
         name=cluster.name,

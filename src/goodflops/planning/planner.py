@@ -6,16 +6,19 @@ from pathlib import Path
 
 import numpy
 
-from goodflops.planning import decisions, details, refresh, risk, sanity
+from goodflops.estimate.setting import Remarks
+from goodflops.planning import decisions, details, refresh, risk, sanity, workloads
 from goodflops.planning.compare import Comparison, compare
-from goodflops.planning.forecast import Model
+from goodflops.planning.forecast import Forecast, Model
 from goodflops.planning.frame import frame_of
 from goodflops.planning.month_statement import month_statement
 from goodflops.planning.result import Life, Plan
 from goodflops.planning.sheet import Inputs
+from goodflops.planning.workloads import Load
 from goodflops.readers.cluster_file import read_cluster
 from goodflops.spec.cluster import Cluster
 from goodflops.spec.errors import GoodflopsError
+from goodflops.spec.messages import Message
 from goodflops.statement.money import cost_warnings
 
 MOST_DRAWS = 1_000_000
@@ -43,7 +46,11 @@ def plan(
     plans = []
     for path in clusters:
         try:
-            plans.append(_plan(model_of(read_cluster(path, overrides), month), draws, seed))
+            remarks, model = Remarks(), model_of(read_cluster(path, overrides), month)
+            loads = workloads.loads_of(model.cluster, remarks)
+            if shares := _shares_from_workloads(model, loads, remarks):
+                model = model_of(read_cluster(path, [*overrides, *shares]), month)
+            plans.append(_plan(model, loads, remarks, draws, seed))
         except GoodflopsError as error:
             raise error if error.file else error.at(str(path)) from None
     return plans[0] if len(plans) == 1 else compare(plans, [str(path) for path in clusters])
@@ -52,6 +59,12 @@ def plan(
 def model_of(cluster: Cluster, month: int | None = None) -> Model:
     if not any(pool.has_price for pool in cluster.pools.values()):
         raise GoodflopsError("plan_needs_prices")
+    reliability = cluster.reliability
+    for key in ("job_sizes", "checkpoint_write_minutes", "restart_minutes"):
+        if reliability.failures_per_1000_node_days and key not in reliability.model_fields_set:
+            raise cluster.placed(GoodflopsError("needs_key", other=key), "reliability", "failures_per_1000_node_days")
+        if key in reliability.model_fields_set and not reliability.failures_per_1000_node_days:
+            raise cluster.placed(GoodflopsError("needs_key", other="failures_per_1000_node_days"), "reliability", key)
     frame = frame_of(cluster)
     if month is not None and not 1 <= month <= frame.months:
         raise GoodflopsError("out_of_range", "--month", value=month, low=1, high=frame.months)
@@ -66,10 +79,34 @@ def model_of(cluster: Cluster, month: int | None = None) -> Model:
     return replace(model, month=month or int(numpy.argmax(numpy.round(in_use, 6))))
 
 
-def _plan(model: Model, draws: int, seed: int) -> Plan:
+def _usable_nodes(base: Forecast) -> dict[str, float]:
+    return {name: base.at_month(month.usable_nodes) for name, month in base.pools.items()}
+
+
+def _shares_from_workloads(model: Model, loads: dict[str, Load], remarks: Remarks) -> list[str]:
+    """Return overrides that allocate to each in-house pool what its workloads take, where the file names no share."""
+    cluster, overrides = model.cluster, []
+    let = {cluster.pool_of(contract) for contract in cluster.sales.contracts.values()}
+    for pool, hours in workloads.hours_by_pool(loads).items():
+        is_stated = cluster.plan.allocated_share is not None or cluster.sales_value(pool, "sold_share") is not None
+        usable_hours = _usable_nodes(model.run())[pool] * cluster.pools[pool].gpus_per_node * cluster.hours_per_month
+        if usable_hours and not (is_stated or cluster.is_on_sale(pool) or pool in let):
+            share = min(1, hours / usable_hours)
+            overrides.append(f"pools.{pool}.sales.sold_share={share:.15f}")
+            remarks.assume("share_from_workloads", pool=pool, share=share)
+    return overrides
+
+
+def _plan(model: Model, loads: dict[str, Load], remarks: Remarks, draws: int, seed: int) -> Plan:
     base = model.run()
-    warnings = [*cost_warnings(model.cluster), *sanity.warnings(model, base)]
-    statement = month_statement(model, base, list(sanity.assumptions(model)), warnings)
+    warnings = [*cost_warnings(model.cluster), *sanity.warnings(model, base), *remarks.warnings]
+    statement = month_statement(model, base, [*sanity.assumptions(model), *remarks.assumptions], warnings)
+    statement = workloads.with_effective_rung(statement, loads)
+    for pool, hours in workloads.hours_by_pool(loads).items():
+        if hours > (allocated := statement.pools[pool].gpu_hours["allocated"] or 0) * 1.001:
+            warnings.append(
+                Message("workloads_above_allocated", pool=pool, hours=round(hours), allocated=round(allocated))
+            )
     monthly = decisions.month_of(model, base)
     book, economic = (decisions.coins(model, base.one(kind)) for kind in ("depreciation", "economic_depreciation"))
     economic_profit = None if monthly.profit is None else decisions.coins(model, monthly.profit + book - economic)
@@ -86,5 +123,6 @@ def _plan(model: Model, draws: int, seed: int) -> Plan:
         failures=details.failures(model, base, statement),
         risk=risk.assess(model, base, draws, seed, warnings),
         refresh=refresh.advise(model, base),
+        workloads=workloads.priced(model.cluster, loads, statement, _usable_nodes(base)) if loads else None,
         months={row: base.series(row)[0].tolist() for row in MONTHLY_ROWS.split()},
     )

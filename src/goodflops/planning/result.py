@@ -1,12 +1,13 @@
 """A plan's result. Money is in the cluster's currency, before VAT; None is unknown or does not apply."""
 
-from dataclasses import dataclass, fields, is_dataclass
+from dataclasses import dataclass
 from typing import Any
 
 from goodflops.planning.forecast import Model
+from goodflops.planning.workloads import Workloads
 from goodflops.spec.capital import BillLine
 from goodflops.spec.formats import Language
-from goodflops.spec.messages import SCHEMA_VERSION, Message
+from goodflops.spec.messages import SCHEMA_VERSION, Message, plain
 from goodflops.statement.result import Statement
 
 
@@ -52,7 +53,7 @@ class Returns:
     irr: float | None
     payback_month: int | None
     peak_funding: float
-    cost_per_effective_hour: float | None
+    cost_per_useful_hour: float | None
     verdict: Message
 
 
@@ -140,16 +141,6 @@ class RefreshAdvice:
     verdict: Message
 
 
-def plain(value: Any, lang: Language) -> Any:
-    if isinstance(value, Message):
-        return value.text(lang)
-    if is_dataclass(value):
-        return {field.name: plain(getattr(value, field.name), lang) for field in fields(value)}
-    if isinstance(value, dict):
-        return {key: plain(item, lang) for key, item in value.items()}
-    return [plain(item, lang) for item in value] if isinstance(value, list | tuple) else value
-
-
 @dataclass(frozen=True)
 class Plan:
     """Whether one cluster pays. `to_dict` is the public view."""
@@ -166,6 +157,7 @@ class Plan:
     failures: Failures | None
     risk: Risk | None
     refresh: RefreshAdvice | None
+    workloads: Workloads | None
     # By row of the monthly model, its value in month 0, 1 and so on.
     months: dict[str, list[float]]
 
@@ -176,7 +168,18 @@ class Plan:
     def to_dict(self, lang: Language = "en") -> dict[str, Any]:
         """Return what `goodflops plan --json` prints for one cluster file."""
         frame, stress = self.model.frame, plain(self.stress, lang)
-        parts = ("monthly", "break_even", "returns", "life", "sites", "capital", "failures", "risk", "refresh")
+        parts = (
+            "monthly",
+            "break_even",
+            "returns",
+            "life",
+            "sites",
+            "capital",
+            "failures",
+            "risk",
+            "refresh",
+            "workloads",
+        )
         return {
             "schema_version": SCHEMA_VERSION,
             **self.statement.to_dict(lang),

@@ -35,7 +35,7 @@ def assess(model: Model, base: Forecast, draws: int, seed: int, warnings: list[M
         for name, values in results.items()
     }
     has_sales = model.cluster.has_sales
-    measure = "npv" if has_sales else "cost_per_effective_hour"
+    measure = "npv" if has_sales else "cost_per_useful_hour"
     tornado = _tornado(model, ranges, measure)
     chances = [float((results[name] < 0).mean()) if has_sales else None for name in ("monthly_profit", "npv")]
     low, high = (Money(percentiles[measure][q], model.cluster.currency or "") for q in ("p10", "p90"))
@@ -63,7 +63,7 @@ def _draw(generator: numpy.random.Generator, value: Any, count: int) -> Any:
 
 def _measures(model: Model, columns: dict[str, Any], count: int) -> dict[str, Any]:
     names = ("monthly_profit", "npv") if model.cluster.has_sales else ("monthly_cost",)
-    results = {name: numpy.empty(count) for name in (*names, "cost_per_effective_hour")}
+    results = {name: numpy.empty(count) for name in (*names, "cost_per_useful_hour")}
     step = _CELLS_AT_ONCE // (model.frame.months + 1)
     for start in range(0, count, step):
         run = model.run({key: values[start : start + step] for key, values in columns.items()})

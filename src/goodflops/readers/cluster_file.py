@@ -1,4 +1,4 @@
-"""A cluster file, with the quotes that it names written into it."""
+"""A cluster file, with the quotes and the calibration that it names written into it."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -6,13 +6,23 @@ from typing import Any
 
 from goodflops.spec.cluster import Cluster, load_cluster
 from goodflops.spec.errors import GoodflopsError
-from goodflops.spec.yaml_file import YamlFile
+from goodflops.spec.fields import validated
+from goodflops.spec.yaml_file import YamlFile, read_yaml
 
 _PART_KEYS = {"quote": "parts", "node_quote": "node_parts"}
 
 
+def read_calibration(path: Path) -> dict[str, Any]:
+    """Return what `estimate --calibrate` saved, checked here so that an error names this file's line."""
+    file = read_yaml(path)
+    if not isinstance(file.data, dict) or file.data.keys() != {"calibration"}:
+        raise GoodflopsError("not_a_calibration", file.name)
+    validated(Cluster, file)
+    return dict(file.data["calibration"] or {})
+
+
 def read_cluster(path: str | Path | None, overrides: Sequence[str] = ()) -> Cluster:
-    """Load a cluster file with the quotes that it names, which lie relative to it."""
+    """Load a cluster file with the files that it names, which lie relative to it."""
 
     def attach(file: YamlFile) -> None:
         def walk(section: Any, place: tuple[str, ...]) -> None:
@@ -28,5 +38,7 @@ def read_cluster(path: str | Path | None, overrides: Sequence[str] = ()) -> Clus
                     walk(value, (*place, key))
 
         walk(file.data, ())
+        if isinstance(file.data, dict) and isinstance(name := file.data.get("calibration"), str):
+            file.data["calibration"] = read_calibration(Path(path or "").parent / name)
 
     return load_cluster(path, overrides, attach)

@@ -6,14 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from goodflops.readers.detect import open_table
-from goodflops.readers.options import ReadOptions
 from goodflops.readers.roles import folded
-from goodflops.readers.source import Source
+from goodflops.readers.small_table import read_small_table
 from goodflops.spec import units
 from goodflops.spec.currencies import currency_code
 from goodflops.spec.errors import GoodflopsError
-from goodflops.spec.workspace import open_workspace
 
 _NAMES = {
     "category": "category group section 类别 分类 大类",
@@ -32,15 +29,8 @@ _SYMBOLS = {"$": "USD", "€": "EUR", "£": "GBP"}
 
 def _rows(path: Path) -> tuple[dict[str, int], str | None, list[Any]]:
     """Return the columns by role, a currency that the header names, and the rows, each with its line first."""
-    known = {name: name for names in _NAMES.values() for name in names.split()}
-    with open_workspace() as workspace:
-        try:
-            table = open_table(Source(path, workspace, ReadOptions(columns=known)))
-        except GoodflopsError as error:
-            raise GoodflopsError("not_a_quote", str(path)) if error.code == "no_header" else error from None
-        rows = sorted(
-            list(row) for batch in table.batches() for row in workspace.rows(f"FROM {batch.relation}") if any(row[1:])
-        )
+    known = [name for names in _NAMES.values() for name in names.split()]
+    table, rows = read_small_table(path, known, "not_a_quote")
     for bad in table.rejected.first:
         raise GoodflopsError("quote_row_unreadable", bad.file, bad.line, reason=bad.reason)
     names = [folded(re.split("[(（]", name)[0]) for name in table.header]

@@ -6,18 +6,23 @@ from pathlib import Path
 from typing import Annotated, Any, Self
 from zoneinfo import ZoneInfo
 
-from pydantic import Field, model_validator
+from pydantic import Field, PrivateAttr, model_validator
 
 from goodflops.spec import fields
+from goodflops.spec.architecture import Architecture
 from goodflops.spec.capital import Part, WriteOff, roll_up
+from goodflops.spec.chips import Chip
+from goodflops.spec.constants import Calibration
 from goodflops.spec.currencies import convert_amounts, currency_code
 from goodflops.spec.errors import GoodflopsError, choices_hint
 from goodflops.spec.fields import Amount, Getter, Positive, Section, Several, Share, Text, refuse
+from goodflops.spec.infrastructure import Network, Storage, Upgrades
 from goodflops.spec.outlook import Finance, Refresh, Schedule, Stress, Tax, Vat
 from goodflops.spec.pool import Pool
 from goodflops.spec.reliability import Reliability
 from goodflops.spec.sales import ClusterSales, Contract, Sales
 from goodflops.spec.site import Site
+from goodflops.spec.workloads import Workload
 from goodflops.spec.yaml_file import YamlFile, read_yaml
 
 BUILT_IN_LINES = ("depreciation", "power", "gpu_rent", "profit")
@@ -96,6 +101,21 @@ class Cluster(Section):
     tax: Tax = Field(default_factory=Tax)
     stress: Stress = Field(default_factory=Stress)
     refresh: Refresh | None = None
+    accelerators: dict[str, Chip] = Field(default_factory=dict)
+    models: dict[str, Architecture] = Field(default_factory=dict)
+    workloads: dict[str, Workload] = Field(default_factory=dict)
+    network: Network = Field(default_factory=Network)
+    storage: Storage = Field(default_factory=Storage)
+    upgrades: Upgrades = Field(default_factory=Upgrades)
+    calibration: dict[str, Calibration] = Field(default_factory=dict)
+    _file: YamlFile = PrivateAttr(default_factory=lambda: YamlFile(""))
+
+    @property
+    def file(self) -> YamlFile:
+        return self._file
+
+    def placed(self, error: GoodflopsError, *path: str) -> GoodflopsError:
+        return self._file.placed(error, path)
 
     def site_name(self, pool: str) -> str | None:
         return self.pools[pool].site or next(iter(self.sites), None)
@@ -179,6 +199,10 @@ class Cluster(Section):
             if contract.pool is None and len(self.pools) != 1:
                 refuse("missing_key", "sales", "contracts", name, "pool")
             self._check_name(contract.pool, "pools", "sales", "contracts", name, "pool")
+        for name, workload in self.workloads.items():
+            if workload.pool is None and len(self.pools) > 1:
+                refuse("missing_key", "workloads", name, "pool")
+            self._check_name(workload.pool, "pools", "workloads", name, "pool")
         self._check_name(self.refresh.pool if self.refresh else None, "pools", "refresh", "pool")
         return self
 
@@ -254,4 +278,6 @@ def load_cluster(
     if attach:
         attach(file)
     convert_amounts(file)
-    return fields.validated(Cluster, file)
+    cluster = fields.validated(Cluster, file)
+    cluster._file = file
+    return cluster

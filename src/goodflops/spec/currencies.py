@@ -9,7 +9,7 @@ from goodflops.spec.errors import GoodflopsError
 from goodflops.spec.yaml_file import KeyPath, YamlFile
 
 _TAGGED = re.compile(r"([A-Z]{3})\s*(\d.*)|(\d.*?)\s*([A-Z]{3})")
-_NOT_MONEY = {"name", "gpu", "nodes", "add", "remove", "site", "pool", "partitions", "quote", "node_quote"}
+_NOT_MONEY = {"name", "gpu", "model", "nodes", "add", "remove", "site", "pool", "partitions", "quote", "node_quote"}
 
 
 def currency_code(text: str) -> str | None:
@@ -33,7 +33,7 @@ def convert_amounts(file: YamlFile) -> None:
             rate = _rate(file.data, code)
             return "..".join(f"{units.parse_number(part) * rate:.6f}" for part in ranges.parts(match[2] or match[3]))
         except GoodflopsError as error:
-            raise error.at(*file.place(path), key=".".join(map(str, path))) from None
+            raise file.placed(error, path) from None
 
     if isinstance(file.data, dict):
         file.data = converted(file.data, ())

@@ -1,5 +1,6 @@
 """The one error type: where, what and what to do, in either language."""
 
+import re
 from collections.abc import Sequence
 from difflib import get_close_matches
 
@@ -29,6 +30,15 @@ class GoodflopsError(Exception):
 
     def __str__(self) -> str:
         return self.text()
+
+
+def near_names(word: str, names: Sequence[str]) -> Message:
+    """List the names that hold the word or look like it, or else all of them."""
+    word = re.sub(r"[\W_]", "", word.lower())
+    by_letters = {re.sub(r"[\W_]", "", name.lower()): name for name in names}
+    near = [letters for letters in by_letters if word and (word in letters or letters in word)]
+    near = near or get_close_matches(word, by_letters, n=4, cutoff=0.5)
+    return Message("near_names" if near else "choose_from", words=[by_letters[key] for key in near or by_letters])
 
 
 def choices_hint(word: str, choices: Sequence[str]) -> Message:

@@ -140,12 +140,27 @@ def keyword(*choices: str) -> PlainValidator:
     return from_text(parse)
 
 
-def within(low: float, high: float, parse: Callable[[str], float] = amount) -> PlainValidator:
+def _bounded(low: float, high: float, parse: Callable[[str], float]) -> Callable[[str], float]:
     def check(text: str) -> float:
         value = parse(text)
         return value if low <= value <= high else refuse("out_of_range", value=text, low=low, high=high)
 
-    return number(check)
+    return check
+
+
+def within(low: float, high: float, parse: Callable[[str], float] = amount) -> PlainValidator:
+    return number(_bounded(low, high, parse))
+
+
+def exactly(low: float, high: float, parse: Callable[[str], float] = amount) -> PlainValidator:
+    """Like `within`, for a number that no risk analysis draws, and which therefore cannot be a range."""
+    return from_text(_bounded(low, high, parse))
+
+
+def _binary(text: str) -> int:
+    """A context of 8K is 8,192 tokens."""
+    match = re.fullmatch(r"(\d{1,4})\s*([kKM])", text.strip(), re.ASCII)
+    return int(match[1]) << (20 if match[2] == "M" else 10) if match else whole(text)
 
 
 @dataclass(frozen=True)
@@ -202,6 +217,9 @@ Amount = Annotated[float, number(amount)]
 LargeAmount = Annotated[float, number(large_amount)]
 Positive = Annotated[float, number(positive)]
 Count = Annotated[int, within(1, 1_000_000, whole)]
+Size = Annotated[int, exactly(1, 1_000_000, whole)]
+Length = Annotated[int, exactly(1, 2**24, _binary)]
+Rate = Annotated[float, exactly(0.001, 1e9)]
 Months = Annotated[int, within(1, 1200, whole)]
 Share = Annotated[float, number(share)]
 Growth = Annotated[float, number(_growth)]
@@ -225,4 +243,4 @@ def validated(model: type[Model], file: YamlFile) -> Model:
     if not isinstance(cause, Invalid):
         cause = Invalid(GoodflopsError(_PYDANTIC_CODES.get(first["type"], "expected_keys")))
     path = (*first["loc"], *cause.below)
-    raise cause.error.at(*file.place(path), key=".".join(map(str, path)))
+    raise file.placed(cause.error, path)

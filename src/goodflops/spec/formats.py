@@ -6,7 +6,7 @@ from typing import Literal
 
 Language = Literal["en", "zh"]
 
-_MAGNITUDES = {"en": ((1e9, "B"), (1e6, "M")), "zh": ((1e8, "亿"), (1e4, "万"))}
+_MAGNITUDES = {"en": ((1e12, "T"), (1e9, "B"), (1e6, "M")), "zh": ((1e12, "万亿"), (1e8, "亿"), (1e4, "万"))}
 _DURATION_UNITS = ((2 * 86400, 86400, "d", "天"), (2 * 3600, 3600, "h", "小时"), (120, 60, "min", "分钟"))
 # Control characters drive a terminal, and direction marks reorder the text around them.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")

@@ -3,7 +3,7 @@
 import itertools
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from goodflops.spec import limits
 from goodflops.spec.errors import GoodflopsError
@@ -70,3 +70,19 @@ def compress(names: Iterable[str]) -> str:
             parts.append(digits[0] if len(digits) == 1 else f"{digits[0]}-{digits[-1]}")
         terms.append(stem if not width else stem + parts[0] if len(numbers) == 1 else f"{stem}[{','.join(parts)}]")
     return ",".join(terms)
+
+
+def in_order(names: Sequence[str]) -> str:
+    """Like `compress`, but `expand` gives the names back in this order.
+
+    >>> in_order(["gpu03", "gpu04", "gpu01"])
+    'gpu[03-04],gpu01'
+    """
+    runs: list[list[str]] = []
+    for name in names:
+        stem, last = name.rstrip("0123456789"), runs[-1][-1] if runs else ""
+        if len(last) == len(name) and last.rstrip("0123456789") == stem and last < name:
+            runs[-1].append(name)
+        else:
+            runs.append([name])
+    return ",".join(map(compress, runs))

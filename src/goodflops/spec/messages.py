@@ -10,6 +10,7 @@ import re
 import string
 import tomllib
 from collections.abc import Mapping
+from dataclasses import fields, is_dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -56,6 +57,17 @@ class Message:
 
     def __repr__(self) -> str:
         return f"Message({self.code!r}, {self.values!r})"
+
+
+def plain(value: Any, lang: Language) -> Any:
+    """Return a result as JSON holds it."""
+    if isinstance(value, Message):
+        return value.text(lang)
+    if is_dataclass(value):
+        return {field.name: plain(getattr(value, field.name), lang) for field in fields(value)}
+    if isinstance(value, dict):
+        return {key: plain(item, lang) for key, item in value.items()}
+    return [plain(item, lang) for item in value] if isinstance(value, list | tuple) else value
 
 
 class _Writer(string.Formatter):

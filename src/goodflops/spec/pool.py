@@ -22,6 +22,7 @@ from goodflops.spec.fields import (
     Text,
     refuse,
 )
+from goodflops.spec.infrastructure import Network
 from goodflops.spec.sales import Sales
 
 
@@ -74,6 +75,7 @@ class Pool(WriteOff):
     # Useful work per GPU-hour, against any one chip that the files to be compared agree on.
     relative_speed: Positive = 1
     sales: Sales = Field(default_factory=Sales)
+    network: Network | None = None
 
     @property
     def is_rented(self) -> bool:
@@ -82,6 +84,11 @@ class Pool(WriteOff):
     @property
     def has_price(self) -> bool:
         return self.is_rented or any(batch.node_price is not None for batch in self.batches)
+
+    @property
+    def final_gpus(self) -> int:
+        """After the last change."""
+        return sum(batch.nodes.count for batch in self.batches if batch.left is None) * self.gpus_per_node
 
     def price_of(self, terms: "Pool | Change", get: Getter = getattr) -> Any:
         """Return the price of one node that came with `terms`, or None if it has none."""

@@ -29,10 +29,9 @@ class Reliability(Section):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        needs_rate = ("job_sizes", "checkpoint_write_minutes", "detection_minutes", "restart_minutes", "repair_days")
         self.require(
-            **dict.fromkeys(needs_rate, _RATE),
-            failures_per_1000_node_days="job_sizes checkpoint_write_minutes restart_minutes",
+            job_sizes=_RATE,
+            repair_days=_RATE,
             spares_service_level="repair_days",
             slow_gpu_share=f"slow_gpu_slowdown {_RATE}",
             slow_gpu_slowdown="slow_gpu_share",
@@ -41,6 +40,6 @@ class Reliability(Section):
             if not size.isdecimal() or not 0 < int(size) <= 10_000_000:
                 refuse("not_a_job_size", "job_sizes", size)
         total = sum(self.job_sizes.values())
-        if self.failures_per_1000_node_days and abs(total - 1) > 0.011:
+        if "job_sizes" in self.model_fields_set and abs(total - 1) > 0.011:
             refuse("shares_do_not_sum", "job_sizes", share=total)
         return self

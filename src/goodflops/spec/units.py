@@ -9,7 +9,8 @@ from zoneinfo import ZoneInfo, available_timezones
 
 from goodflops.spec.errors import GoodflopsError, choices_hint
 
-_SCALES = {"": 0, "%": -2, "k": 3, "K": 3, "M": 6, "B": 9, "千": 3, "万": 4, "百万": 6, "千万": 7, "亿": 8}
+_SCALES = {"": 0, "%": -2, "k": 3, "K": 3, "M": 6, "B": 9, "T": 12}
+_SCALES |= {"千": 3, "万": 4, "百万": 6, "千万": 7, "亿": 8, "万亿": 12}
 _NUMBER = re.compile(r"([+-]?[\d.,]*\d\.?)([eE][+-]?\d{1,2})?(" + "|".join(_SCALES) + ")", re.ASCII)
 _COMMA_GROUPS = re.compile(r"[+-]?[1-9]\d{0,2}(,\d{3})+(\.\d+)?")
 _POINT_GROUPS = re.compile(r"[+-]?[1-9]\d{0,2}((\.\d{3}){2,}|(\.\d{3})+,\d+)")

@@ -38,6 +38,12 @@ class YamlFile:
                 return self.name, self.lines[path[:length]]
         return self.name, None
 
+    def placed(self, error: GoodflopsError, path: KeyPath) -> GoodflopsError:
+        """Return an error with the place and name of the key that it is about. A key's own flag names it already."""
+        name, line = self.place(path)
+        is_flag = name.startswith("--") and not name.startswith("--set")
+        return error.at(name, line, key="" if is_flag else ".".join(map(str, path)))
+
     def override(self, assignment: str) -> None:
         """Apply `a.b.c=value`, where the value is itself YAML."""
         option = f"--set {assignment}"

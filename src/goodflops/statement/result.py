@@ -143,6 +143,8 @@ class Statement:
     basis: dict[str, str]
     assumptions: list[Message] = field(default_factory=list)
     warnings: list[Message] = field(default_factory=list)
+    # For the last two rungs, the share of the allocated hours that they cover.
+    coverage: dict[str, float] = field(default_factory=dict)
 
     @property
     def profit(self) -> float | None:
@@ -208,6 +210,7 @@ class Statement:
                 }
                 for step in self.timeline
             ],
+            "coverage": self.coverage,
             "basis": self.basis,
             "unknown": {figure: reason.to_dict(lang) for figure, reason in self.unknown.items()},
             "assumptions": [message.to_dict(lang) for message in self.assumptions],

@@ -32,7 +32,7 @@ def comparison_document(comparison: Comparison, lang: Language) -> Document:
         *(
             say(code)
             for code in (
-                "figure_effective_cost",
+                "figure_useful_cost",
                 "figure_npv",
                 "figure_peak_funding",
                 "figure_month_cost",
@@ -43,7 +43,7 @@ def comparison_document(comparison: Comparison, lang: Language) -> Document:
     rows = [
         [
             Cell(option.name, colour=colour),
-            decimal_cell(option.cost_per_effective_hour, 2),
+            decimal_cell(option.cost_per_useful_hour, 2),
             *(
                 Cell(say.compact(amount), amount)
                 for amount in (option.npv, option.peak_funding, option.monthly_cost, option.delay_months)
@@ -91,7 +91,7 @@ def comparison_document(comparison: Comparison, lang: Language) -> Document:
         headline=say.of(comparison.verdict),
         figures=Figures(
             [
-                Figure(option.name, say.money(option.cost_per_effective_hour), say("note_per_effective_hour"))
+                Figure(option.name, say.money(option.cost_per_useful_hour), say("note_per_useful_hour"))
                 for option in options
             ]
         ),

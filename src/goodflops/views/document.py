@@ -129,7 +129,20 @@ class Tornado:
     ends: tuple[str, str]
 
 
-Chart = Sankey | Waterfall | Timeline | Curves | Tornado
+@dataclass(frozen=True)
+class Scaling:
+    """Over the same sizes: lines on a log scale, and below them shares of 100. `mark` names one size by its index."""
+
+    sizes: list[str]
+    axis: str
+    lines: list[Series]
+    line_unit: str
+    shares: list[Series]
+    share_unit: str
+    mark: tuple[int, str]
+
+
+Chart = Sankey | Waterfall | Timeline | Curves | Tornado | Scaling
 Block = Table | Figures | Cards | Notes | Chart
 
 

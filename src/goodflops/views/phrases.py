@@ -1,5 +1,8 @@
 """Texts and table cells in one language and currency."""
 
+import math
+from collections.abc import Iterable
+
 from goodflops.spec import formats
 from goodflops.spec.formats import Language, Money
 from goodflops.spec.messages import Message, catalogue
@@ -27,6 +30,15 @@ class Phrases:
 
     def money(self, amount: float | None) -> str:
         return UNKNOWN if amount is None else formats.money(Money(amount, self.currency), self.lang)
+
+    def price(self, amount: float | None) -> str:
+        """A unit price may be a fraction of a coin."""
+        if amount is None or amount >= 1:
+            return self.money(amount)
+        return self.money(0).replace("0.00", f"{amount:.{max(2, 2 - math.floor(math.log10(amount or 1)))}f}")
+
+    def joined(self, sentences: Iterable[str]) -> str:
+        return ("" if self.lang == "zh" else " ").join(sentences)
 
     def compact(self, value: float | None) -> str:
         return UNKNOWN if value is None else formats.compact(value, self.lang)

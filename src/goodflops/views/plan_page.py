@@ -38,6 +38,7 @@ def plan_document(plan: Plan, lang: Language, most_rows: int) -> Document:
         Section(say("section_decisions"), "", [Cards(say("label_verdict"), list(_decisions(plan, say)))]),
         *hundred_sections(statement, say, own),
         Section(say("section_hours"), say("lead_hours"), hours),
+        Section(say("section_workloads"), say("lead_workloads"), list(tables.workloads(plan, say))),
         Section(
             say("section_life"),
             say("lead_life"),
@@ -135,6 +136,10 @@ def _decisions(plan: Plan, say: Phrases) -> Iterator[Card]:
             plan.failures.verdict,
             None,
         )
+    for pool, sizing in plan.workloads.pools.items() if plan.workloads else ():
+        note = say("note_sizing", pool=pool, gpus=sizing.gpus_needed, spares=sizing.spare_nodes)
+        is_enough = sizing.nodes_needed <= sizing.usable_nodes
+        yield card("sizing", say.compact(sizing.nodes_needed), note, sizing.verdict, is_enough)
     if advice := plan.refresh:
         yield card("refresh", say(f"decision_{advice.decision}"), advice.pool, advice.verdict, None)
 
@@ -144,7 +149,7 @@ def _returns(plan: Plan, say: Phrases) -> Figures:
     figures = [
         Figure(say("figure_npv"), say.money(returns.npv)),
         Figure(say("figure_peak_funding"), say.money(returns.peak_funding)),
-        Figure(say("figure_effective_cost"), say.money(returns.cost_per_effective_hour), say("note_over_life")),
+        Figure(say("figure_useful_cost"), say.money(returns.cost_per_useful_hour), say("note_over_life")),
     ]
     if plan.monthly.revenue is not None:
         irr = UNKNOWN if returns.irr is None else formats.percent(returns.irr)

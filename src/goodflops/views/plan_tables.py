@@ -7,6 +7,7 @@ from goodflops.planning.result import Failures, Month, Plan, Risk
 from goodflops.spec import formats
 from goodflops.spec.capital import REST
 from goodflops.views.document import Cell, Table
+from goodflops.views.estimate_parts import count_cell, money_cell, rough
 from goodflops.views.phrases import Phrases, decimal_cell, share_cell
 
 # Each row with its sign as shown. The last of a table is the sum of the others.
@@ -198,3 +199,22 @@ def sites(plan: Plan, say: Phrases) -> Iterator[Table]:
         yield Table(
             "", _header(say, "site", "usable", "limit", "it_kw", "per_kwh", "per_it_kw", "green", "carbon"), rows
         )
+
+
+def workloads(plan: Plan, say: Phrases) -> Iterator[Table]:
+    if plan.workloads:
+        rows = [
+            [
+                Cell(name),
+                Cell(say(f"kind_{load.kind}"), is_minor=True),
+                Cell(f"{load.runs_at_once:,} × {load.gpus_per_run:,}", load.gpus_needed),
+                count_cell(load.gpu_hours),
+                share_cell(load.effective_share, 1),
+                rough(load.days_per_run),
+                *(money_cell(say, cost) for cost in (load.cost_per_month, load.cost_per_run)),
+                Cell(say.price(load.cost_per_million_requests), load.cost_per_million_requests),
+            ]
+            for name, load in plan.workloads.loads.items()
+        ]
+        names = "workload kind gpus hours effective run_days money_a_month run_cost request_cost"
+        yield Table("", _header(say, *names.split()), rows, text_columns=(0, 1))

@@ -1,9 +1,10 @@
 """Charts as the plain figures that plotly.js draws."""
 
+import math
 from typing import Any
 
 from goodflops.spec.formats import Language, magnitude, printable
-from goodflops.views.document import Chart, Curves, Sankey, Series, Timeline, Tornado, Waterfall
+from goodflops.views.document import Chart, Curves, Sankey, Scaling, Series, Timeline, Tornado, Waterfall
 from goodflops.views.palette import PALETTE
 
 PlotlyFigure = dict[str, Any]
@@ -26,6 +27,8 @@ def figure(chart: Chart, lang: Language) -> PlotlyFigure:
             data, layout = _curves(chart, lang)
         case Tornado():
             data, layout = _tornado(chart, lang)
+        case Scaling():
+            data, layout = _scaling(chart)
     shared = {
         "paper_bgcolor": "#fff",
         "plot_bgcolor": "#fff",
@@ -233,4 +236,44 @@ def _tornado(chart: Tornado, lang: Language) -> tuple[list[PlotlyFigure], Plotly
         "legend": _LEGEND,
         "xaxis": _value_axis(chart.unit) | {"ticksuffix": word, "rangemode": "normal"},
         "yaxis": {"type": "category", "autorange": "reversed", "automargin": True, "fixedrange": True},
+    }
+
+
+def _scaling(chart: Scaling) -> tuple[list[PlotlyFigure], PlotlyFigure]:
+    lines = [
+        {
+            "type": "scatter",
+            "mode": "lines" if index else "lines+markers",
+            "name": _text(series.label),
+            "x": chart.sizes,
+            "y": series.values,
+            "yaxis": "y2",
+            "line": {"width": 2.5, "color": PALETTE[series.colour], "dash": "dot" if index else "solid"},
+            "hovertemplate": "%{y:,.3r}",
+        }
+        for index, series in enumerate(chart.lines)
+    ]
+    bars = [
+        {
+            "type": "bar",
+            "name": _text(series.label),
+            "x": chart.sizes,
+            "y": series.values,
+            "marker": {"color": PALETTE[series.colour]},
+            "hovertemplate": "%{y:.1f}%",
+        }
+        for series in chart.shares
+    ]
+    index, label = chart.mark
+    at = {"x": index, "y": math.log10(chart.lines[0].values[index]), "yref": "y2"}
+    return [*lines, *bars], {
+        "height": 520,
+        "margin": {"l": 10, "r": 16, "t": 34, "b": 30},
+        "barmode": "stack",
+        "hovermode": "x unified",
+        "legend": _LEGEND,
+        "annotations": [at | {"text": _text(label), "ax": 0, "ay": 36, "arrowcolor": PALETTE["total"]}],
+        "xaxis": _value_axis(chart.axis) | {"type": "category", "showgrid": False},
+        "yaxis": _value_axis(chart.share_unit) | {"domain": [0, 0.5], "range": [0, 100], "ticksuffix": "%"},
+        "yaxis2": _value_axis(chart.line_unit) | {"domain": [0.56, 1], "type": "log", "dtick": 1},
     }

@@ -66,6 +66,8 @@ class StatementTables:
         rows = []
         for rung, hours in statement.gpu_hours.items():
             about = say.of(statement.unknown[rung]) if hours is None else say(f"about_{rung}")
+            if rung in statement.coverage:
+                about = say("rung_coverage", about=about, share=statement.coverage[rung])
             row = [Cell(say(f"rung_{rung}")), Cell(about, is_minor=True), self._hours(hours)]
             row.append(share_cell(hours, statement.gpu_hours["owned"], "unobserved"))
             rows.append(row + ([decimal_cell(cost.per_gpu_hour[rung], 2)] if cost else []))

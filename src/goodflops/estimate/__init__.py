@@ -1,0 +1,1 @@
+"""The engine that turns a workload into speed, days and money."""

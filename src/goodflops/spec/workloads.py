@@ -1,0 +1,118 @@
+"""What a cluster is to run. The flags of `estimate` and the columns of a table of runs have the same names."""
+
+from typing import Annotated, Any, Self, TypeVar
+
+from pydantic import PlainValidator, model_validator
+
+from goodflops.spec import fields
+from goodflops.spec.errors import choices_hint
+from goodflops.spec.fields import Length, NodeSet, Rate, Section, Several, Size, Switch, Text, refuse
+
+SHARDINGS = ("none", "zero1", "zero2", "zero3", "hybrid")
+RECOMPUTES = ("none", "attention", "selective", "some_layers", "full")
+MODES = ("saturated", "fixed_batch", "closed_loop")
+
+Days = Annotated[float, fields.exactly(0.001, 3650)]
+Fraction = Annotated[float, fields.exactly(0.01, 1, fields.share)]
+
+
+class Job(Section):
+    pool: Text | None = None
+    model: Text
+    gpus: Size | None = None
+    tp: Size | None = None
+    deadline_days: Days | None = None
+    runs_per_month: Annotated[float, fields.exactly(0.001, 1_000_000)] | None = None
+
+
+class Training(Job):
+    kind: Annotated[str, fields.keyword("training", "fine_tuning")] = "training"
+    tokens: Annotated[float, fields.exactly(1000, 1e15)] | None = None
+    seq: Length | None = None
+    # Both in sequences.
+    global_batch: Size | None = None
+    micro_batch: Size | None = None
+    precision: Annotated[str, fields.keyword("bf16", "fp16", "fp8")] | None = None
+    pp: Size | None = None
+    vp: Size | None = None
+    cp: Size | None = None
+    ep: Size | None = None
+    dp: Size | None = None
+    stage_layers: Several[Annotated[int, fields.exactly(0, 2000, fields.whole)]] = ()
+    dp_sharding: Annotated[str, fields.keyword(*SHARDINGS)] | None = None
+    recompute: Annotated[str, fields.keyword(*RECOMPUTES)] | None = None
+    seq_parallel: Switch | None = None
+    tp_overlap: Switch | None = None
+    flash_attention: Switch | None = None
+    lora: Switch = False
+    # What evaluation, planned stops and restarts by hand leave of the time that the job holds its GPUs.
+    task_utilisation: Fraction | None = None
+    # Runs at once, or how long a run may wait for its turn on average.
+    concurrency: Size | None = None
+    most_wait_hours: Annotated[float, fields.exactly(0.001, 10_000)] | None = None
+    # In rank order.
+    nodes: NodeSet | None = None
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        self.require(most_wait_hours="runs_per_month", deadline_days="tokens", runs_per_month="tokens")
+        if self.nodes and not self.nodes.names:
+            refuse("needs_node_names", "nodes")
+        return self
+
+
+class Inference(Job):
+    kind: Annotated[str, fields.keyword("batch_inference", "online_inference")] = "batch_inference"
+    input_len: Length
+    output_len: Length
+    precision: Annotated[str, fields.keyword("bf16", "fp16", "fp8", "fp4")] | None = None
+    kv_precision: Annotated[str, fields.keyword("bf16", "fp16", "fp8")] | None = None
+    mode: Annotated[str, fields.keyword(*MODES)] | None = None
+    # Over all GPUs.
+    concurrency: Size | None = None
+    # Of one batch run.
+    requests: Annotated[float, fields.exactly(1, 1e15)] | None = None
+    # At the busiest time; `load_share` is the mean load over that.
+    requests_per_s: Rate | None = None
+    load_share: Fraction | None = None
+    most_ttft_ms: Rate | None = None
+    most_tpot_ms: Rate | None = None
+
+    @model_validator(mode="after")
+    def _one_load(self) -> Self:
+        self.require(deadline_days="requests", runs_per_month="requests")
+        for key in ("requests", "concurrency", "mode"):
+            if {key, "requests_per_s"} <= self.model_fields_set:
+                refuse("either_or", key, other="requests_per_s")
+        if self.requests and self.load_share:
+            refuse("either_or", "load_share", other="requests")
+        if self.mode in ("fixed_batch", "closed_loop") and not (self.concurrency or self.has_limits):
+            refuse("needs_key", "mode", other="concurrency")
+        return self
+
+    @property
+    def has_limits(self) -> bool:
+        return bool(self.most_ttft_ms or self.most_tpot_ms)
+
+
+JobKind = TypeVar("JobKind", bound=Training | Inference)
+KINDS: dict[str, type[Training | Inference]] = {
+    "training": Training,
+    "fine_tuning": Training,
+    "batch_inference": Inference,
+    "online_inference": Inference,
+}
+
+
+def _of_its_kind(data: Any) -> Training | Inference:
+    if not isinstance(data, dict):
+        refuse("expected_keys")
+    if data.get("kind") is None:
+        refuse("kind_missing", kinds=list(KINDS))
+    kind = str(data["kind"]).lower().replace("-", "_")
+    if kind not in KINDS:
+        refuse("unknown_word", "kind", value=data["kind"], hint=choices_hint(kind, list(KINDS)))
+    return KINDS[kind].model_validate(data)
+
+
+Workload = Annotated[Training | Inference, PlainValidator(_of_its_kind)]
