@@ -12,6 +12,7 @@ from goodflops.views.comparison_page import comparison_document
 from goodflops.views.html import MOST_ROWS, render_html
 from goodflops.views.plan_page import plan_document
 from goodflops.views.report_page import report_document
+from goodflops.views.training_page import training_document
 
 CHROMIUM = os.environ.get("GOODFLOPS_CHROMIUM") or next(
     filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None
@@ -136,3 +137,13 @@ def test_a_plan_and_a_comparison_draw_their_charts(open_page, lang):
         assert (charts.count(), "failures_per_1000" in charts.last.text_content()) == (4, True)
     page = open_page(comparison, lang, lambda result, lang, rows: comparison_document(result, lang))
     assert page.locator(".scatterlayer .trace").count() == 2
+
+
+def test_a_training_estimate_draws_its_charts_and_names_an_unvalidated_chip(open_page):
+    estimate = goodflops.estimate_train(model="qwen3-8b", gpu="ascend-910b", gpus=64, tokens="1T")
+
+    page = open_page(estimate, "zh", lambda result, lang, rows: training_document(result, lang))
+
+    waterfall, scaling = (chart.text_content() for chart in page.locator(".live").all())
+    assert ("通信效率" in waterfall, "100,000" in scaling, "故障恢复" in scaling) == (True, True, True)
+    assert page.locator(".badge").text_content() == "芯片未经验证"

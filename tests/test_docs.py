@@ -1,15 +1,29 @@
 """The manual's examples run, and it leaves out no flag or key."""
 
+import json
 import re
 
 import pytest
 import typer.main
 from helpers import REFERENCE_CLUSTER, ROOT, allocated, job, sacct
+from typer.testing import CliRunner
 
 import goodflops
 from goodflops.cli.app import app
 from goodflops.cli.report import EXAMPLE
-from goodflops.spec import capital, cluster, outlook, pool, reliability, sales, site
+from goodflops.spec import (
+    architecture,
+    capital,
+    chips,
+    cluster,
+    infrastructure,
+    outlook,
+    pool,
+    reliability,
+    sales,
+    site,
+    workloads,
+)
 from goodflops.spec.fields import Section
 
 PAGES = {path.name: path for path in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]}
@@ -48,15 +62,50 @@ def test_the_examples_run(files, monkeypatch, capsys):
 
 
 def test_every_flag_json_key_and_public_name_is_in_the_reference(files):
-    commands = typer.main.get_command(app).commands.values()
+    commands = [one for one in typer.main.get_command(app).commands.values() if one.name != "estimate"]
     flags = {flag for command in commands for parameter in command.params for flag in parameter.opts if flag[0] == "-"}
     names = [*flags, *files.report(sacct(job())), *goodflops.plan(REFERENCE_CLUSTER).to_dict(), *goodflops.__all__]
 
     assert [name for name in names if not re.search(rf"[`.]{name}\b", text("reference.md"))] == []
 
 
+def test_every_flag_of_estimate_is_in_its_page():
+    for name, command in typer.main.get_command(app).commands["estimate"].commands.items():
+        flags = {flag for parameter in command.params for flag in parameter.opts} - {"--json", "--lang", "--set"}
+        page = text("fabric.md" if name == "fabric" else "estimate.md")
+
+        assert [flag for flag in flags if not re.search(rf"{flag}(?![\w-])", page)] == []
+
+
+@pytest.mark.parametrize("page", ["estimate.md", "fabric.md", "quickstart.zh-CN.md"])
+def test_the_estimates_of_the_manual_run_and_their_keys_are_in_the_reference(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("goodflops.estimate.scaling.SIZES", (64,))
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    lines = re.findall(r"^goodflops (estimate .*)", text(page).replace("\\\n", ""), re.MULTILINE)
+
+    for line in (line for line in lines if "--calibrate" not in line):
+        result = CliRunner().invoke(app, [*line.split(), "--json"])
+
+        assert result.exit_code == 0, result.output
+        assert [key for key in json.loads(result.stdout) if f"`{key}`" not in text("reference.md")] == []
+    assert lines
+
+
 def test_every_key_of_the_cluster_file_is_in_its_page():
-    modules = (capital, cluster, outlook, pool, reliability, sales, site)
+    modules = (
+        architecture,
+        capital,
+        chips,
+        cluster,
+        infrastructure,
+        outlook,
+        pool,
+        reliability,
+        sales,
+        site,
+        workloads,
+    )
     sections = [
         value
         for module in modules

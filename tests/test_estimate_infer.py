@@ -7,8 +7,10 @@ from statistics import fmean
 import pytest
 from helpers import codes
 from pytest import approx
+from typer.testing import CliRunner
 
 import goodflops
+from goodflops.cli.app import app
 from goodflops.estimate import serving_plan
 from goodflops.estimate.hardware import Hardware
 from goodflops.estimate.serving import Replica
@@ -174,3 +176,20 @@ def test_any_job_gets_sound_figures_or_a_clear_refusal():
             assert result["tpot_ms"] <= job.get("most_tpot_ms", 1e9) * 1.0001, job
             assert (result["ttft_ms"] or 0) <= job.get("most_ttft_ms", 1e12) * 1.0001, job
     assert answered > 40
+
+
+@pytest.mark.parametrize(
+    ("flags", "status", "words"),
+    [
+        ("--concurrency 8 --price 3 --currency 元 --lang zh", 0, "每百万输出 token"),
+        ("--requests-per-s 400 --gpus 4", 1, "That misses the load"),
+        ("--calibrate", 2, "this needs --runs"),
+        ("--runs runs.csv", 2, "cannot stand beside --runs"),
+    ],
+)
+def test_the_exit_status_tells_bad_news_from_bad_input(flags, status, words):
+    chat = [f"--{key.replace('_', '-')}={value}" for key, value in CHAT.items()]
+
+    result = CliRunner().invoke(app, ["estimate", "infer", *chat, *flags.split()])
+
+    assert (result.exit_code, words in result.output) == (status, True)

@@ -62,7 +62,9 @@ def study(cases: list[Case], start: Any) -> Any:
         pairs = [(case.predicted(constants)[name], case.measured[name]) for case in cases if name in case.measured]
         if pairs:
             print(f"{name}: {fmean(abs(ours / theirs - 1) for ours, theirs in pairs):.0%} on {len(pairs)} fitted runs")
-    return constants.model_copy(update={"runs": len(cases), "band": round(fitting.band_of(errors) or 0, 2)})
+    # No narrower than the bands whose coverage the table shows.
+    band = max(fitting.band_of(errors) or 0, fmean(bands[source_of(case)] for case in cases))
+    return constants.model_copy(update={"runs": len(cases), "band": round(band, 2)})
 
 
 def main() -> int:

@@ -26,6 +26,8 @@ from goodflops.spec.workloads import Training
 # Queue pairs hashed for one row of the comparison, over all trials; and the most that are hashed or planned at once.
 _HASHES, _MOST_HASHED, _MOST_PLANNED = 1_500_000, 3_000_000, 200_000
 _MOST_TRIALS, _STEPS_TIMED = 20_000, 200
+# A smaller share of the time is worth no change of settings.
+NOTABLE_GAIN = 0.0005
 # Defaults and assumptions that no step's time depends on.
 _BEYOND_STEPS = {"failures_per_1000_node_days", "restart_minutes", "write_gb_per_s", "task_utilisation"}
 _BEYOND_STEPS |= {
@@ -203,7 +205,8 @@ class _Study:
         for count in counts:
             if count != in_use:
                 self._add(self._hashed(topology, flows, count, order))
-        self.best_stock = max(range(len(self.scenarios)), key=lambda index: self.scenarios[index].time_saved)
+        enough = max(scenario.time_saved for scenario in self.scenarios) - NOTABLE_GAIN
+        self.best_stock = next(index for index, one in enumerate(self.scenarios) if one.time_saved >= enough)
         self.planned = len(self.scenarios)
         scenario, self.is_optimal, self.paths = self._planned(topology, flows, counts, order)
         self._add(scenario)

@@ -4,15 +4,13 @@ import csv
 import io
 from collections.abc import Iterable, Iterator, Sequence
 
-from goodflops.estimate.fabric import PATH_COLUMNS, FabricPlan, Scenario
+from goodflops.estimate.fabric import NOTABLE_GAIN, PATH_COLUMNS, FabricPlan, Scenario
 from goodflops.estimate.setting import as_settings
 from goodflops.spec.formats import Language, percent
 from goodflops.views import estimate_parts as parts
 from goodflops.views.document import Block, Card, Cards, Cell, Document, Figure, Notes, Section, Table
 from goodflops.views.estimate_parts import count_cell, figures_of, header, money_cell, signed
 from goodflops.views.phrases import Phrases, decimal_cell, share_cell
-
-_NOTABLE_GAIN = 0.0005
 
 
 def fabric_document(plan: FabricPlan, lang: Language, most_rows: int) -> Document:
@@ -32,7 +30,7 @@ def fabric_document(plan: FabricPlan, lang: Language, most_rows: int) -> Documen
         Figure(say("figure_slowest_planned"), percent(_slowest(planned)), say("note_of_nic")),
         Figure(say("figure_links_down"), count_cell(len(network["links_down"])).text, _listed(network["links_down"])),
     ]
-    has_gain = max(stock.time_saved, planned.time_saved) >= _NOTABLE_GAIN
+    has_gain = max(stock.time_saved, planned.time_saved) >= NOTABLE_GAIN
     headline = (
         say("fabric_gain", stock=stock.time_saved, planned=planned.time_saved) if has_gain else say("fabric_no_gain")
     )
