@@ -89,6 +89,15 @@ def test_a_table_as_people_save_it_reads_like_a_clean_one(files):
     )
 
 
+def test_a_decimal_comma_is_told_from_thousands_or_refused(files):
+    table = INFERENCE.replace(",", ";").replace("200;20", "1,500;{}")
+
+    assert predict(files, table.format("20,5"), "infer")["runs"][0]["measured"]["ttft_ms"] == 1.5
+    assert predict(files, table.format("20.5"), "infer")["runs"][0]["measured"]["ttft_ms"] == 1500
+    with pytest.raises(goodflops.GoodflopsError, match="ambiguous"):
+        predict(files, table.format("20"), "infer")
+
+
 def test_damaged_cells_never_crash(files):
     draw, junk = random.Random(0), ["", "0", "1", "7", "999999", "-1", "1e99", "yes", "1..3", "\0", "50%", "full"]
     for _ in range(30):

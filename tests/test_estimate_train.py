@@ -207,7 +207,7 @@ def test_an_upgrade_at_the_price_that_it_is_worth_saves_nothing():
 
 
 def test_the_chart_shows_the_bottleneck_moving_and_where_gpus_stop_paying():
-    chart = train(model="llama3-70b", tokens="2T", gpus=1024)["scaling"]
+    chart = train("storage.write_gb_per_s=20", model="llama3-70b", tokens="2T", gpus=1024)["scaling"]
     points = {point["gpus"]: point for point in chart["points"]}
 
     assert [points[gpus]["bottleneck"] for gpus in (8, 16, 256, 4096, 100_000)] == [

@@ -6,8 +6,10 @@ import random
 import pytest
 from helpers import ROOT, codes
 from pytest import approx
+from typer.testing import CliRunner
 
 import goodflops
+from goodflops.cli.app import app
 from goodflops.model import queueing
 
 EXAMPLE = ROOT / "examples" / "workloads.yaml"
@@ -98,3 +100,12 @@ def test_the_mean_wait_is_that_of_a_simulated_queue(servers, load):
 def test_a_bad_workload_is_refused(files, override, words):
     with pytest.raises(goodflops.GoodflopsError, match=words):
         plan(files, override)
+
+
+@pytest.mark.parametrize(("lang", "words"), [("en", "Nodes for the workloads"), ("zh", "覆盖已分配卡时的 100.0%")])
+def test_the_page_and_the_workbook_are_written(files, lang, words):
+    outputs = ["--html", str(files.folder / "plan.html"), "--xlsx", str(files.folder / "plan.xlsx")]
+
+    result = CliRunner().invoke(app, ["plan", str(EXAMPLE), "--lang", lang, *outputs])
+
+    assert (result.exit_code, words in (files.folder / "plan.html").read_text()) == (0, True)

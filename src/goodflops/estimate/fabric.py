@@ -29,7 +29,7 @@ _MOST_TRIALS, _STEPS_TIMED = 20_000, 200
 # A smaller share of the time is worth no change of settings.
 NOTABLE_GAIN = 0.0005
 # Defaults and assumptions that no step's time depends on.
-_BEYOND_STEPS = {"failures_per_1000_node_days", "restart_minutes", "write_gb_per_s", "task_utilisation"}
+_BEYOND_STEPS = {"failures_per_1000_node_days", "restart_minutes", "storage_grows", "task_utilisation"}
 _BEYOND_STEPS |= {
     "checkpoint_from_storage",
     "best_interval_taken",

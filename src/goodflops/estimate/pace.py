@@ -14,7 +14,8 @@ from goodflops.spec.workloads import Training
 # arXiv:2410.21680.
 _USUAL_FAILURES_PER_1000_NODE_DAYS = 3.79
 _USUAL_RESTART_MINUTES = 15.0
-_USUAL_WRITE_GB_PER_S = 20.0
+# Llama 3's storage sustained 2 TB/s for 16,384 GPUs.
+_USUAL_WRITE_GB_PER_S_PER_GPU = 0.125
 # 16-bit weights, and Adam's master copy and two moments. An adapter is about 1% of its model.
 _CHECKPOINT_BYTES, _ADAPTER_SHARE = 14, 0.01
 _LEAST_WRITE_MINUTES = 1 / 60
@@ -26,6 +27,8 @@ _HOPELESS = 50
 class Conditions:
     failures_per_1000_gpu_days: float
     write_minutes: float
+    # In place of that, where storage is taken to grow with the job.
+    write_gpu_minutes: float
     # With detection.
     restart_minutes: float
     # None for the best one.
@@ -127,11 +130,15 @@ def conditions_of(cluster: Cluster, pool: str | None, job: Training, task: Task,
     restart = spec.restart_minutes
     if "restart_minutes" not in given:
         restart = remarks.defaults["restart_minutes"] = _USUAL_RESTART_MINUTES
-    write, size = spec.checkpoint_write_minutes, None
+    write, shared_write, size = spec.checkpoint_write_minutes, 0.0, None
     if storage.write_gb_per_s or "checkpoint_write_minutes" not in given:
         size = task.model.parameters * _CHECKPOINT_BYTES * (_ADAPTER_SHARE if job.lora else 1)
-        write = size / remarks.given_or(storage, "write_gb_per_s", _USUAL_WRITE_GB_PER_S) / 1e9 / 60
         remarks.assume("checkpoint_from_storage", gb=size / 1e9)
+        if storage.write_gb_per_s:
+            write = size / storage.write_gb_per_s / 1e9 / 60
+        else:
+            shared_write = size / _USUAL_WRITE_GB_PER_S_PER_GPU / 1e9 / 60
+            remarks.assume("storage_grows", rate=_USUAL_WRITE_GB_PER_S_PER_GPU)
     interval = spec.checkpoint_interval_minutes if "checkpoint_interval_minutes" in given else None
     if interval is None:
         remarks.assume("best_interval_taken")
@@ -140,6 +147,7 @@ def conditions_of(cluster: Cluster, pool: str | None, job: Training, task: Task,
     return Conditions(
         rate / node_gpus,
         write,
+        shared_write,
         spec.detection_minutes + restart,
         interval,
         size,
@@ -153,7 +161,10 @@ def conditions_of(cluster: Cluster, pool: str | None, job: Training, task: Task,
 def recovery_of(conditions: Conditions, gpus: int, nic_gbps: float) -> Recovery:
     mtbf = reliability.mtbf_minutes(gpus, conditions.failures_per_1000_gpu_days)
     through_nics = (conditions.checkpoint_bytes or 0) * 8 / (gpus * nic_gbps * 1e9) / 60
-    write, restart = max(conditions.write_minutes, through_nics), conditions.restart_minutes
+    write, restart = (
+        max(conditions.write_minutes, conditions.write_gpu_minutes / gpus, through_nics),
+        conditions.restart_minutes,
+    )
     interval = conditions.interval_minutes or reliability.best_interval_minutes(mtbf, max(write, _LEAST_WRITE_MINUTES))
     if (interval + write + restart) / mtbf > _HOPELESS:
         return Recovery(mtbf / 60, write, interval, restart, math.exp(-_HOPELESS))
@@ -174,6 +185,12 @@ class Trainer:
     def pace(self, gpus: int) -> Pace | None:
         choice = search.best_layout(self.task, self.job, gpus, self.batch)
         return choice and self.pace_of(choice)
+
+    def pace_within(self, gpus: int) -> Pace | None:
+        """Also try the rounder counts just below, which may split so much better that they are quicker."""
+        top = 1 << gpus.bit_length() - 1
+        counts = dict.fromkeys([gpus, *(gpus // step * step for step in (top // 16, top // 8, top // 4) if step)])
+        return max(filter(None, map(self.pace, counts)), key=lambda pace: pace.tokens_per_s, default=None)
 
     def pace_of(self, choice: search.Choice) -> Pace:
         conditions, gpus = self.conditions, choice.layout.gpus

@@ -60,16 +60,20 @@ def bottleneck_of(pace: Pace) -> str:
     return worst if losses[worst] > _BOTTLENECK_SHARE else "compute"
 
 
+def _point(gpus: int, pace: Pace, tokens: float | None, rates: Rates) -> Point:
+    """GPUs that the layout leaves over are paid for, and count as stopped."""
+    days, used = tokens and pace.days(tokens), pace.gpus / gpus
+    layout = {key: getattr(pace.choice.layout, key) for key in ("tp", "pp", "cp", "ep", "dp", "global_batch")}
+    shares = {name: share * used + (1 - used) * (name == "task") for name, share in pace.wall_shares.items()}
+    effective, cost = pace.peak_s / pace.wall_s * used, rates.cost(days and days * 24 * gpus)
+    return Point(gpus, bottleneck_of(pace), pace.tokens_per_s, effective, days, cost, shares, layout)
+
+
 def scaling_of(trainer: Trainer, tokens: float | None, rates: Rates) -> Scaling:
     free, points = trainer.unpinned(), []
     for gpus in SIZES:
-        if pace := free.pace(gpus):
-            days = tokens and pace.days(tokens)
-            layout = {key: getattr(pace.choice.layout, key) for key in ("tp", "pp", "cp", "ep", "dp", "global_batch")}
-            effective, cost = pace.peak_s / pace.wall_s, rates.cost(days and days * 24 * gpus)
-            points.append(
-                Point(gpus, bottleneck_of(pace), pace.tokens_per_s, effective, days, cost, pace.wall_shares, layout)
-            )
+        if pace := free.pace_within(gpus):
+            points.append(_point(gpus, pace, tokens, rates))
         else:
             can_split = any(search.splits(free.task, free.job, gpus, free.batch))
             points.append(Point(gpus, "no_fit" if can_split else "no_split"))
@@ -129,11 +133,14 @@ def levers_of(
     faster = replace(hardware, nic_gbps=2 * hardware.nic_gbps)
     loader = conditions.loader_tokens_per_s_per_gpu
     stored = replace(
-        conditions, write_minutes=conditions.write_minutes / 2, loader_tokens_per_s_per_gpu=loader and 2 * loader
+        conditions,
+        write_minutes=conditions.write_minutes / 2,
+        write_gpu_minutes=conditions.write_gpu_minutes / 2,
+        loader_tokens_per_s_per_gpu=loader and 2 * loader,
     )
     recovered = replace(conditions, restart_minutes=conditions.restart_minutes / 2)
     pairs = {
-        "cards": (free.pace(pace.gpus), free.pace(2 * pace.gpus)),
+        "cards": (free.pace_within(pace.gpus), free.pace_within(2 * pace.gpus)),
         "network": (pace, replace(trainer, task=replace(trainer.task, hardware=faster)).pace(pace.gpus)),
         "storage": (pace, replace(trainer, conditions=stored).pace_of(pace.choice)),
         "recovery": (pace, replace(trainer, conditions=recovered).pace_of(pace.choice)),

@@ -69,8 +69,9 @@ def _batched(task: Task, job: Training, split: Layout) -> Iterator[Layout]:
     eps = [ep for ep in divisors(math.gcd(task.model.experts or 1, stage_gpus)) if ep <= _MOST_EP]
     for micro_batch in [job.micro_batch] if job.micro_batch else _MICRO_BATCHES:
         unit = split.dp * micro_batch
-        batch = round(target / unit) * unit
-        if abs(batch - target) <= (0 if job.global_batch else BATCH_SLACK * target):
+        # Whole rounds of micro-batches allow interleaving.
+        batches = {round(target / multiple) * multiple for multiple in (unit, unit * split.pp)}
+        for batch in (one for one in batches if abs(one - target) <= (0 if job.global_batch else BATCH_SLACK * target)):
             for ep in eps if job.ep is None else [job.ep] * (not stage_gpus % job.ep):
                 yield split._replace(ep=ep, global_batch=batch, micro_batch=micro_batch)
 

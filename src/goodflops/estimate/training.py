@@ -213,6 +213,9 @@ def _advise(request: Request[Training], trainer: Trainer, pace: Pace) -> None:
     retimed = replace(trainer, conditions=replace(trainer.conditions, interval_minutes=None)).pace_of(pace.choice)
     if (gain := retimed.tokens_per_s / pace.tokens_per_s - 1) > _NOTABLE_GAIN:
         remarks.warn("better_interval", interval=retimed.recovery.checkpoint_interval_minutes * 60, gain=gain)
+    fewer = trainer.pace_within(pace.gpus)
+    if fewer and (gain := fewer.tokens_per_s / pace.tokens_per_s - 1) > _NOTABLE_GAIN and fewer.gpus < pace.gpus:
+        remarks.warn("fewer_gpus_faster", gpus=fewer.gpus, gain=gain)
     same_batch = Training.model_construct(model=job.model, global_batch=layout.global_batch)
     searched = replace(trainer, job=same_batch, batch=layout.global_batch).pace(pace.gpus)
     if searched and (gain := searched.tokens_per_s / pace.tokens_per_s - 1) > 2 * _NOTABLE_GAIN:

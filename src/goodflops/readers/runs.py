@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Annotated, Any, Generic
 
 from goodflops.readers.roles import folded
-from goodflops.readers.small_table import read_small_table
+from goodflops.readers.small_table import read_small_table, settle_decimals
 from goodflops.spec import fields
 from goodflops.spec.architecture import Architecture
 from goodflops.spec.errors import GoodflopsError
@@ -25,6 +25,7 @@ _REQUIRED: dict[type, tuple[str, ...]] = {
     Inference: ("gpu", "gpus", "input_len", "output_len"),
 }
 _REMARKS = "framework engine year measured derived ref note tflops_per_gpu flops_convention"
+_TEXT_COLUMNS = ("id", "source", "model", *_REMARKS.split())
 _EMPTY = {"", "-", "/", "n/a", "na", "nan", "null", "\\n"}
 
 
@@ -76,6 +77,8 @@ def read_runs(path: Path, kind: type[JobKind]) -> tuple[list[Run[JobKind]], list
     for key in filter(None, keys):
         if keys.count(key) > 1:
             raise GoodflopsError("runs_column_twice", str(path), table.header_line, column=key)
+    numbers = [index for index, key in enumerate(keys, 1) if key not in (None, "stage_layers", *_TEXT_COLUMNS)]
+    settle_decimals(table, rows, numbers)
     runs = []
     for line, *texts in rows:
         given = ((key, (text or "").strip()) for key, text in zip(keys, texts, strict=True))

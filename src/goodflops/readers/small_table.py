@@ -1,6 +1,7 @@
 """A table that a person keeps by hand, in any of the formats, read whole."""
 
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,9 @@ from goodflops.readers.source import Source
 from goodflops.readers.table import Table
 from goodflops.spec.errors import GoodflopsError
 from goodflops.spec.workspace import open_workspace
+
+_EITHER = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
+_DECIMAL = re.compile(r"\d+([.,])\d+")
 
 
 def read_small_table(path: Path, usual_columns: Iterable[str], refusal: str) -> tuple[Table, list[list[Any]]]:
@@ -21,3 +25,17 @@ def read_small_table(path: Path, usual_columns: Iterable[str], refusal: str) -> 
             raise GoodflopsError(refusal, str(path)) if error.code == "no_header" else error from None
         rows = (row for batch in table.batches() for row in workspace.rows(f"FROM {batch.relation}"))
         return table, sorted(list(row) for row in rows if any(row[1:]))
+
+
+def settle_decimals(table: Table, rows: list[list[Any]], columns: Sequence[int]) -> None:
+    """Rewrite numbers such as 12,125 and 1.500 by the decimal mark that the other cells of these columns show."""
+    cells = [(row, column, (row[column] or "").strip()) for row in rows for column in columns]
+    marks = {match[1] for _, _, text in cells if not _EITHER.fullmatch(text) and (match := _DECIMAL.fullmatch(text))}
+    # Where commas part the cells, or a workbook holds the numbers, the point is the mark.
+    if table.delimiter in (",", None) or marks == {"."}:
+        return
+    for row, column, text in cells:
+        if _EITHER.fullmatch(text) and marks == {","}:
+            row[column] = text.replace(".", "").replace(",", ".")
+        elif _EITHER.fullmatch(text) and "," in text:
+            raise GoodflopsError("comma_unclear", table.source.name, row[0], value=text, plain=text.replace(",", ""))
