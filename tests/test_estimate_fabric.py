@@ -196,3 +196,23 @@ def test_the_tables_are_saved_and_a_name_stays_text(files):
 
     assert "Stock NCCL cannot choose a path" in " ".join(result.stdout.split())
     assert (len(paths), paths[0]["job"], [row["node"] for row in order]) == (32, "'=cmd()", ["n1", "n2", "n3", "n4"])
+
+
+def test_the_gain_is_for_the_hours_that_the_job_runs(files):
+    def hours(*overrides):
+        result = plan(files, *overrides, queue_pairs=1)
+        return result["scenarios"][result["planned"]]["gpu_hours_per_month"]
+
+    rarely = "workloads.job.tokens=1B", "workloads.job.runs_per_month=2"
+    once = goodflops.estimate_train(cluster=files.save(TWO_STAGES, "cluster.yaml"), overrides=rarely)
+
+    assert hours(*rarely) / hours() == approx(2 * once.days * 24 / 730)
+
+
+@pytest.mark.parametrize(("nodes", "has_flows"), [("n[1-4]", False), ("n[1,19,37,55]", True)])
+def test_a_rack_scale_job_uses_the_network_only_across_racks(files, nodes, has_flows):
+    pool = "pools.main={gpu: gb200-nvl72, nodes: 'n[1-72]', gpus_per_node: 4}"
+
+    result = plan(files, pool, f"workloads.job.nodes='{nodes}'", "network.nodes_per_leaf=18", queue_pairs=1)
+
+    assert bool(result["paths"]) == has_flows

@@ -126,6 +126,7 @@ def test_an_overrun_server_and_an_impossible_limit_say_so():
     assert (overrun["meets_limits"], overrun["ttft_ms"]) == (False, None)
     assert overrun["requests_per_s"] < 400 <= overrun["requests_per_s"] * overrun["gpus_needed"] / 4 * 1.2
     assert (impossible["meets_limits"], impossible["gpus_needed"]) == (False, None)
+    assert impossible["requests_per_s"] == approx(1)
 
 
 def test_a_batch_job_is_sized_for_its_deadline():
@@ -133,6 +134,35 @@ def test_a_batch_job_is_sized_for_its_deadline():
 
     assert result["days"] <= 2 < result["days"] * result["replicas"] / (result["replicas"] - 1)
     assert result["cost"] == approx(10 * result["cost_per_million_requests"], abs=0.01)
+
+
+def test_a_few_requests_take_as_long_as_their_tokens_do():
+    result = infer(requests=100, gpus=64, input_len=100, output_len=8000)
+
+    assert result["days"] * 86400 == approx(8000 * result["tpot_ms"] / 1000, rel=0.05)
+    assert result["batch"] * result["replicas"] < 120
+
+
+def test_a_deadline_sizes_a_closed_loop_too():
+    job = {"concurrency": 64, "requests": "1M", "deadline_days": 2}
+    result = infer(**job)
+
+    assert (result["meets_limits"], result["days"] <= 2) == (True, True)
+    assert not infer(**job, gpus=result["gpus"] - 1)["meets_limits"]
+
+
+def test_wide_expert_parallelism_needs_no_even_split_and_takes_random_arrivals_as_well():
+    wide = {"model": "deepseek-v3", "gpu": "gb200-nvl72", "precision": "fp8"}
+    even, uneven = (infer(**wide, gpus=count, tp=count) for count in (64, 72))
+
+    assert uneven["output_tokens_per_s"] > even["output_tokens_per_s"]
+    assert infer(**wide, gpus=64, tp=64, requests_per_s=0.8 * even["requests_per_s"])["meets_limits"]
+
+
+def test_a_chip_without_the_precision_stores_its_weights_in_it():
+    result = infer(model="gpt-oss-120b", gpu="h100-sxm", precision="fp4", gpus=1)
+
+    assert (result["peak_tflops"], "weights_only" in codes(result)) == (989, True)
 
 
 def test_a_token_costs_its_gpu_time_over_the_load_share():
@@ -171,9 +201,9 @@ def test_any_job_gets_sound_figures_or_a_clear_refusal():
             continue
         answered += 1
         assert 0 < result["mfu"] < 0.8, job
-        assert result["tpot_ms"] > 0, job
+        assert (result["tpot_ms"] or 0) > 0 or job["output_len"] == 1, job
         if result["meets_limits"]:
-            assert result["tpot_ms"] <= job.get("most_tpot_ms", 1e9) * 1.0001, job
+            assert (result["tpot_ms"] or 0) <= job.get("most_tpot_ms", 1e9) * 1.0001, job
             assert (result["ttft_ms"] or 0) <= job.get("most_ttft_ms", 1e12) * 1.0001, job
     assert answered > 40
 

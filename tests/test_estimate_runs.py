@@ -69,7 +69,7 @@ def test_a_run_that_seems_impossible_is_predicted_with_a_warning(files, row, cod
         (TRAINING.replace("8192", ""), 3, "seq is empty"),
         (TRAINING.replace(",30", ",-30"), 3, "step_time_s: "),
         (TRAINING.replace("tp,pp", "tp,TP"), 1, "twice"),
-        (INFERENCE, 1, "seq, global_batch"),
+        (INFERENCE, 1, "columns: seq"),
         (HEADER, None, "no rows"),
     ],
 )
@@ -128,6 +128,35 @@ def test_calibration_recovers_a_slower_stack_and_the_cluster_file_applies_it(fil
     assert fitted["error_held_out"] < 0.02 < 0.25 < fitted["error_before"]
     assert (again["score"]["mean_error"], again["runs"][0]["is_validated"]) == (approx(fitted["error_after"]), True)
     assert "layer_us: 50\n" in (files.folder / "calibration.yaml").read_text()
+
+
+def test_a_quick_stack_is_saved_so_that_it_loads_and_a_wrong_unit_is_not_saved(files):
+    runs, out = files.save(TRAINING, "runs.csv"), files.folder / "fit.yaml"
+    command = ["estimate", "train", "--runs", str(runs), "--calibrate", "--out", str(out)]
+    CliRunner().invoke(app, command)
+    again = predict(files, runs.read_text(), overrides=[f"calibration={out}"])
+    files.save(TRAINING.replace(",30", ",45000"), "runs.csv")
+
+    assert "matmul_efficiency=1." in message(again, "constants_calibrated")
+    assert "unvalidated" in codes(again)
+    assert "runs.csv:3: this run is" in CliRunner().invoke(app, command).output
+
+
+def test_a_shape_is_known_under_any_name_and_gaps_get_usual_values(files):
+    header = "model,layers,hidden,heads,kv_heads,head_dim,ffn,vocab,experts,top_k,expert_ffn,"
+    header += "gpu,gpus,precision,input_len,output_len"
+    shape = "61,7168,128,128,{},18432,129280,256,8,2048,{},8,fp8,1024,1024"
+    rows = [
+        f"{name},{shape.format(size, gpu)}"
+        for name, size, gpu in (("deepseek-v3", 192, "h200-sxm"), ("ours", 128, "h200-sxm"), ("ours", 192, "h100-sxm"))
+    ]
+    rows.append("other,40,5120,40,8,,,,,,,h200-sxm,1,nvfp4,1024,1024")
+
+    named, unnamed, tight, bare = predict(files, "\n".join([header, *rows]), "infer")["runs"]
+
+    assert (unnamed["output_tokens_per_s"], unnamed["assumed"]["kv_rank"]) == (named["output_tokens_per_s"], 512)
+    assert 0.2 < tight["output_tokens_per_s"] / named["output_tokens_per_s"] < 1
+    assert bare["assumed"].items() >= {"ffn": 17920, "vocab": 128000, "mlp": "gated"}.items()
 
 
 def test_calibration_overwrites_no_other_file(files):

@@ -245,9 +245,9 @@ def test_a_deadline_out_of_reach_gives_the_quickest_run():
     [
         ({"tp": 3, "gpus": 48}, "--tp: tp=3 cannot split 32", {"tp": 4}),
         ({"tp": 8, "pp": 3}, "--pp: tp × pp × cp × dp must be the 64", {"pp": 4}),
-        ({"tp": 2, "pp": 2, "cp": 1, "dp": 8}, "--dp: tp × pp", {"dp": 16}),
+        ({"tp": 2, "pp": 2, "dp": 8}, "--dp: tp × pp", {"dp": 16}),
         ({"pp": 64}, "--pp: the pipeline has 64 chunks", {"pp": 32}),
-        ({"ep": 8}, "--ep: ep=8 does not divide", {"ep": 1}),
+        ({"ep": 8}, "--ep: ep=8 needs experts", {"ep": 1}),
         ({"model": "qwen3-30b-a3b", "ep": 48}, "--ep: ep=48 does not divide the model's 128", {"ep": 64}),
         ({"dp": 64, "global_batch": 100}, "--global-batch: 100 sequences", {"global_batch": 128}),
         ({"pp": 1, "vp": 2}, "--vp: interleaving needs", {"vp": 1}),
@@ -315,6 +315,23 @@ def test_own_chips_and_models_stand_in_for_the_catalogues(files):
 
     assert (copied["step_time_s"], copied["is_validated"]) == (train()["step_time_s"], False)
     assert (tiny["parameters"], tiny["seq"], tiny["energy_kwh"]) == (approx(124e6, rel=0.01), 1024, None)
+
+
+def test_links_end_with_a_small_node_and_a_slower_copy_is_slower_in_fp8_too():
+    def on_nodes_of(count):
+        pool = f"pools.p={{gpu: h100-sxm, nodes: {64 // count}, gpus_per_node: {count}}}"
+        return train(pool, "network.nic_gbps_per_gpu=25", tp=8)
+
+    assert on_nodes_of(4)["step_parts_s"]["tp"] > 10 * on_nodes_of(8)["step_parts_s"]["tp"]
+    assert "tp_beyond_domain" in codes(on_nodes_of(4))
+    assert train("accelerators.x={like: h20, bf16_tflops: 74}", gpu="x", precision="fp8")["peak_tflops"] == 148
+
+
+def test_an_upgrade_in_another_currency_is_not_set_against_the_price():
+    result = train("currency=USD", "upgrades.network=50000", price=14, currency="CNY")
+
+    assert "upgrades_unpriced" in codes(result)
+    assert {lever["extra_cost"] for lever in result["levers"] if lever["name"] == "network"} == {0.1}
 
 
 def test_a_pool_gives_its_cost_only_to_its_own_chip():

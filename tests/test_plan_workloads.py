@@ -70,7 +70,34 @@ def test_a_pool_that_is_too_small_says_how_large_to_be(files):
 
     assert "Plan again with 2 nodes" in result["workloads"]["pools"]["main"]["verdict"]
     assert "workloads_above_allocated" in codes(result)
+    assert result["workloads"]["loads"]["tuning"]["cost_per_run"] is None
     assert result["gpu_hours"]["effective"] < result["gpu_hours"]["allocated"] == approx(8 * 730)
+
+
+def test_a_workload_that_misses_its_limits_is_sized_for_them_or_not_at_all(files):
+    def pool(limit_ms):
+        keys = (
+            "kind: online_inference, model: llama3-70b, input_len: 2000, output_len: 500, requests_per_s: 40, gpus: 8"
+        )
+        return plan(files, f"workloads={{chat: {{{keys}, most_tpot_ms: {limit_ms}}}}}")["workloads"]["pools"]["main"]
+
+    job = {"model": "llama3-70b", "input_len": 2000, "output_len": 500, "requests_per_s": 40, "most_tpot_ms": 40}
+
+    assert pool(40)["gpus_needed"] == goodflops.estimate_infer(gpu="h100-sxm", **job).gpus
+    assert (pool(2)["nodes_needed"], pool(2)["verdict"][:9]) == (None, "No number")
+    assert plan(files, "workloads.tuning.concurrency=1")["workloads"]["pools"]["main"]["gpus_needed"] == 16
+
+
+@pytest.mark.parametrize(
+    ("change", "words"), [(("per_gpu: 400", "per_gpu: 25"), "work costs"), (("001-128", "001-096"), "it alone")]
+)
+def test_a_comparison_does_not_reward_slow_or_small_hardware(files, change, words):
+    worse = files.save(EXAMPLE.read_text().replace(*change).replace("name: Model", "name: Worse"), "worse.yaml")
+
+    result = CliRunner().invoke(app, ["plan", str(worse), str(EXAMPLE)]).stdout
+
+    assert "Choose Model lab" in result
+    assert words in result
 
 
 @pytest.mark.parametrize(("servers", "load"), [(1, 0.7), (3, 2.4), (10, 8)])
@@ -89,6 +116,7 @@ def test_the_mean_wait_is_that_of_a_simulated_queue(servers, load):
     ("override", "words"),
     [
         ("pools.main.gpu=h100", "pools.main.gpu: the chip"),
+        ("workloads.tuning.gpus=", "say how many GPUs"),
         ("workloads.tuning.kind=", "has no `kind`"),
         ("workloads.tuning.input_len=5", "input_len: this key is not known"),
         ("workloads.tuning.tokens=1B..2B", "not a number"),

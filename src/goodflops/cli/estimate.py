@@ -46,7 +46,7 @@ def train(
     seq: Annotated[str | None, option("seq", "N")] = None,
     global_batch: Annotated[str | None, option("global-batch", "N")] = None,
     micro_batch: Annotated[str | None, option("micro-batch", "N")] = None,
-    precision: Annotated[str | None, option("precision", "bf16|fp16|fp8")] = None,
+    precision: Annotated[str | None, option("precision", "bf16|fp16|fp8|fp4")] = None,
     tp: Tp = None,
     pp: Annotated[str | None, option("pp", "N")] = None,
     vp: Annotated[str | None, option("vp", "N")] = None,

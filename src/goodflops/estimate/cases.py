@@ -3,7 +3,6 @@
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 from goodflops.estimate import search, serving_plan
@@ -11,17 +10,19 @@ from goodflops.estimate.hardware import GIB, Hardware
 from goodflops.estimate.layout import Layout, Task, balanced_stages
 from goodflops.estimate.layout_rules import first_fault
 from goodflops.estimate.memory import peak_memory
+from goodflops.estimate.run_shape import model_of_run
 from goodflops.estimate.serving import Replica
-from goodflops.estimate.setting import Remarks, catalogued_model, constants_for, find_model, hardware_of, task_of
+from goodflops.estimate.setting import Remarks, constants_for, hardware_of, task_of
 from goodflops.estimate.step import step_of
-from goodflops.readers.runs import Run, validated_row
+from goodflops.readers.runs import Run
 from goodflops.spec.architecture import Architecture
-from goodflops.spec.catalogue import rows_of
 from goodflops.spec.cluster import Cluster
 from goodflops.spec.errors import GoodflopsError
 from goodflops.spec.workloads import Inference, Training
 
-_LATENT_KEYS = ("kv_rank", "q_rank", "rope_dim", "v_head_dim")
+# What a run that seems not to fit is taken to have had for its cache, as a share of the memory.
+_USUAL_CACHE_SHARE = 0.2
+_USUAL_BATCH_TOKENS = 2**22
 
 
 @dataclass
@@ -45,32 +46,10 @@ class Case(ABC):
         """Fill the empty cells of the layout as is best under these constants."""
 
 
-def _model_of(run: Run[Any], cluster: Cluster, remarks: Remarks) -> Architecture:
-    """A known model fills the empty cells of its shape, unless the cells that are there show another one."""
-    name, shape = run.facts.model, dict(run.shape)
-    if name and not shape:
-        return find_model(name, cluster, Path(run.file).parent, remarks)
-    known = catalogued_model(name, cluster) if name else None
-    if known and all(
-        shape.get(key, str(getattr(known, key))) == str(getattr(known, key)) for key in ("hidden", "heads")
-    ):
-        shape = {key: str(getattr(known, key)) for key in known.model_fields_set} | shape
-    if run.facts.attention == "mla" and "kv_rank" not in shape:
-        usual = {key: rows_of("models")["deepseek-v3"][key] for key in _LATENT_KEYS}
-        remarks.defaults |= {key: value for key, value in usual.items() if key not in shape}
-        shape = usual | shape
-    if "experts" in shape and "expert_ffn" not in shape and "ffn" in shape:
-        shape["expert_ffn"] = remarks.defaults["expert_ffn"] = shape["ffn"]
-    if "mlp" not in shape:
-        is_plain = shape.get("hidden", "").isdecimal() and shape.get("ffn") == str(4 * int(shape["hidden"]))
-        shape["mlp"] = remarks.defaults["mlp"] = "plain" if is_plain else "gated"
-    return validated_row(Architecture, shape, run.file, run.line)
-
-
 def case_of(run: Run[Any], cluster: Cluster, pool: str | None) -> Case:
     remarks, is_training = Remarks(), isinstance(run.job, Training)
     try:
-        model = _model_of(run, cluster, remarks)
+        model = model_of_run(run, cluster, remarks)
         hardware = hardware_of(cluster, pool, remarks, run.facts.gpu, run.facts.nic_gbps_per_gpu)
     except GoodflopsError as error:
         raise error if error.file else error.at(run.file, run.line) from None
@@ -78,6 +57,10 @@ def case_of(run: Run[Any], cluster: Cluster, pool: str | None) -> Case:
     if run.job.precision and not hardware.chip.peak_tflops(run.job.precision):
         remarks.warn("precision_doubt", id=run.id, chip=hardware.chip_id, precision=run.job.precision)
     if is_training:
+        job = run.job
+        unit = (job.dp or job.gpus // ((job.tp or 1) * (job.pp or 1) * (job.cp or 1)) or 1) * (job.micro_batch or 1)
+        batch = remarks.given_or(job, "global_batch", max(1, round(_USUAL_BATCH_TOKENS / job.seq / unit)) * unit)
+        run = replace(run, job=job.model_copy(update={"global_batch": batch}))
         return TrainingCase(run, hardware, constants, remarks, task_of(run.job, model, hardware, constants, remarks))
     return InferenceCase(run, hardware, constants, remarks, model)
 
@@ -146,6 +129,13 @@ class TrainingCase(Case):
         }
 
 
+def _with_usual_cache(replica: Replica) -> Replica:
+    hardware, memory_gb = replica.hardware, replica.hardware.chip.memory_gb
+    more_gb = max(_USUAL_CACHE_SHARE * memory_gb, replica.gpus * replica.request_bytes / GIB) - replica.kv_bytes / GIB
+    chip = hardware.chip.model_copy(update={"memory_gb": memory_gb + 1.05 * more_gb})
+    return replace(replica, hardware=replace(hardware, chip=chip))
+
+
 @dataclass
 class InferenceCase(Case):
     model: Architecture
@@ -156,7 +146,7 @@ class InferenceCase(Case):
         self._one_gpu = serving_plan.one_gpu_replica(job, self.model, self.hardware, self.constants, self.remarks)
         self.choose(self.constants)
         self.remarks.given_or(job, "tp", self.replica.gpus)
-        if not self.replica.most_requests:
+        if self.replica.hardware is not self.hardware:
             self.remarks.warn("run_cache_doubt", id=self.run.id)
         elif job.tp and job.tp != self.replica.gpus:
             self.remarks.warn("run_tp_doubt", id=self.run.id, tp=job.tp, gpus=self.replica.gpus)
@@ -169,7 +159,9 @@ class InferenceCase(Case):
             if fitting := [way for size in some for way in serving_plan.ways(one, size) if way.most_requests]:
                 self.replica = max(fitting, key=lambda replica: self._figures(replica)["output_tokens_per_s"])
                 return
-        self.replica = replace(one, gpus=job.gpus)
+        # It ran, so it needs less memory than is reckoned here.
+        ways = [_with_usual_cache(way) for way in serving_plan.ways(one, job.gpus)]
+        self.replica = max(ways, key=lambda replica: self._figures(replica)["output_tokens_per_s"])
 
     def _figures(self, replica: Replica) -> dict[str, float]:
         job = self.run.job
@@ -185,7 +177,7 @@ class InferenceCase(Case):
     def measured(self) -> dict[str, float]:
         facts, job = self.run.facts, self.run.job
         latency_s = facts.latency_s
-        if facts.ttft_ms and facts.tpot_ms and not latency_s and self.mode == "closed_loop":
+        if facts.ttft_ms and facts.tpot_ms and not latency_s:
             latency_s = (facts.ttft_ms + facts.tpot_ms * (job.output_len - 1)) / 1000
         from_latency = latency_s and self.mode != "saturated" and job.concurrency * job.output_len / latency_s
         figures = {"output_tokens_per_s": facts.output_tokens_per_s or from_latency}

@@ -53,7 +53,7 @@ PATH_COLUMNS = (
 
 @dataclass(frozen=True)
 class Scenario:
-    """Means over the trials. Gains are against the first scenario, for jobs that run all month."""
+    """Means over the trials. Gains are against the first scenario."""
 
     routing: str
     queue_pairs: int
@@ -216,11 +216,13 @@ class _Study:
 
     def _saved_gpus(self, scenario: Scenario) -> float:
         base = (self.scenarios or [scenario])[0].step_time_s
-        return sum(job.pace.gpus * (1 - scenario.step_time_s[job.name] / base[job.name]) for job in self.given)
+        return sum(
+            job.pace.gpus * job.duty * (1 - scenario.step_time_s[job.name] / base[job.name]) for job in self.given
+        )
 
     def _add(self, scenario: Scenario) -> None:
         gpus = self._saved_gpus(scenario)
-        share, hours = gpus / sum(job.pace.gpus for job in self.given), gpus * self.month_hours
+        share, hours = gpus / sum(job.pace.gpus * job.duty for job in self.given), gpus * self.month_hours
         self.scenarios.append(
             replace(scenario, time_saved=share, gpu_hours_per_month=hours, money_per_month=self.rates.cost(hours))
         )

@@ -12,6 +12,7 @@ GIB = 2**30
 # The driver, the collective library's buffers and the allocator's fragments.
 _RESERVED_SHARE, _RESERVED_GIB = 0.04, 2
 _HOP_LATENCY_S = 5e-6
+_BOARD_GPUS = 8
 
 
 @cache
@@ -43,7 +44,9 @@ class Hardware:
 
     @property
     def domain(self) -> int:
-        return self.chip.scale_up_domain or self.gpus_per_node
+        """A board's links end with its node, however few GPUs that has. Only a larger domain spans nodes."""
+        domain = self.chip.scale_up_domain or self.gpus_per_node
+        return domain if domain > _BOARD_GPUS else min(domain, self.gpus_per_node)
 
     @property
     def usable_bytes(self) -> float:

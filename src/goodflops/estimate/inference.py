@@ -10,7 +10,7 @@ from goodflops.estimate.hardware import GIB
 from goodflops.estimate.request import Request, open_request
 from goodflops.estimate.result import Estimate
 from goodflops.estimate.serving import Replica, Service
-from goodflops.estimate.serving_plan import Deployment
+from goodflops.estimate.serving_plan import Deployment, does_the_job
 from goodflops.spec.errors import GoodflopsError
 from goodflops.spec.workloads import Inference
 
@@ -25,7 +25,7 @@ class Option:
     batch: float
     output_tokens_per_s_per_gpu: float
     ttft_ms: float | None
-    tpot_ms: float
+    tpot_ms: float | None
     cost_per_million_output_tokens: float | None
     meets_limits: bool
 
@@ -51,7 +51,7 @@ class InferenceEstimate(Estimate):
     output_tokens_per_s_high: float
     requests_per_s: float
     ttft_ms: float | None
-    tpot_ms: float
+    tpot_ms: float | None
     mfu: float
     load_share: float
     meets_limits: bool
@@ -78,22 +78,6 @@ def mode_of(request: Request[Inference]) -> str:
     return mode
 
 
-def does_the_job(deployment: Deployment, job: Inference) -> bool:
-    days = job.requests / deployment.requests_per_s / 86400 if job.requests else 0
-    keeps_up = deployment.requests_per_s >= (job.requests_per_s or 0) * (1 - 1e-6)
-    in_time = days <= (job.deadline_days or math.inf) * (1 + 1e-9)
-    return keeps_up and in_time and serving_plan.meets_limits(deployment.service, job)
-
-
-def _at_best(replica: Replica, job: Inference, mode: str) -> Deployment:
-    """Return what a replica that cannot do the job does instead: its most if it is overrun, else its quickest."""
-    count = (job.gpus or replica.gpus) // replica.gpus
-    unlimited = job.model_copy(update={"most_ttft_ms": None, "most_tpot_ms": None})
-    if job.gpus and job.requests_per_s and (most := serving_plan.at_limits(replica, unlimited, mode)):
-        return Deployment(replica, count, most._replace(ttft_s=None), count)
-    return Deployment(replica, count, replica.closed_loop(1), count)
-
-
 def deployments(request: Request[Inference], mode: str, job: Inference) -> list[Deployment]:
     """Return each size of replica at work, the best first: it does the job, and at the least cost for a request."""
     one = serving_plan.one_gpu_replica(job, request.model, request.hardware, request.constants, request.remarks)
@@ -101,14 +85,16 @@ def deployments(request: Request[Inference], mode: str, job: Inference) -> list[
         replicas = serving_plan.candidates(one, job)
     except GoodflopsError as error:
         raise request.origin.placed(error, ("tp" if job.tp else "gpus" if job.gpus else "input_len",)) from None
-    found = [serving_plan.deploy(replica, job, mode) or _at_best(replica, job, mode) for replica in replicas]
+    found = [serving_plan.deploy(replica, job, mode) for replica in replicas]
 
     def merit(one: Deployment) -> tuple[float, ...]:
         if not does_the_job(one, job):
-            lateness = (one.service.ttft_s or 0) * 1000 / (job.most_ttft_ms or math.inf)
-            slowness = one.service.tpot_s * 1000 / (job.most_tpot_ms or math.inf)
+            # On given GPUs, the nearest to the limits; otherwise the one that could come nearest.
+            service = one.service if job.gpus else one.replica.closed_loop(1)
+            lateness = (service.ttft_s or 0) * 1000 / (job.most_ttft_ms or math.inf)
+            slowness = service.tpot_s * 1000 / (job.most_tpot_ms or math.inf)
             shortfall = max(1, (job.requests_per_s or 0) / one.requests_per_s) if job.gpus else 1
-            return 1, round(shortfall, 6), max(lateness, slowness), -one.requests_per_s
+            return 1, round(shortfall, 6), max(lateness, slowness), -one.requests_per_s / (job.gpus or one.gpus)
         if job.gpus:
             return 0, -float(f"{one.requests_per_s:.6g}"), one.service.tpot_s
         has_load = job.requests_per_s or job.concurrency or job.deadline_days
@@ -142,11 +128,14 @@ def estimate_infer(
     days = asked.requests and asked.requests / best.requests_per_s / 86400
     _remark_on(request, best, gpus)
 
+    def tpot_ms(of: Service) -> float | None:
+        return of.tpot_s * 1000 if asked.output_len > 1 else None
+
     def option(one: Replica, of: Service, gpus: int, requests_per_s: float, meets_limits: bool) -> Option:
         rate = requests_per_s * asked.output_len / gpus
         cost = rates.exact_cost(1e6 / 3600 / rate / load_share)
         return Option(
-            one.gpus, one.has_dp_attention, gpus, of.batch, rate, _ms(of.ttft_s), of.tpot_s * 1000, cost, meets_limits
+            one.gpus, one.has_dp_attention, gpus, of.batch, rate, _ms(of.ttft_s), tpot_ms(of), cost, meets_limits
         )
 
     most = int(replica.saturated().batch)
@@ -170,12 +159,12 @@ def estimate_infer(
         output_tokens_per_s_high=tokens_per_s * (1 if asked.requests_per_s and is_good else reach),
         requests_per_s=best.requests_per_s,
         ttft_ms=_ms(service.ttft_s),
-        tpot_ms=service.tpot_s * 1000,
+        tpot_ms=tpot_ms(service),
         mfu=replica.mfu(best.requests_per_s) * replica.gpus / gpus,
         load_share=load_share,
         meets_limits=is_good,
-        gpus_needed=_gpus_needed(request, mode, 1),
-        safe_gpus=_gpus_needed(request, mode, reach),
+        gpus_needed=gpus_needed(request, mode),
+        safe_gpus=gpus_needed(request, mode, reach),
         days=days,
         cost=rates.cost(days and days * 24 * gpus),
         cost_per_million_output_tokens=rates.exact_cost(hours_per_million / asked.output_len),
@@ -197,7 +186,7 @@ def _ms(seconds: float | None) -> float | None:
     return None if seconds is None else seconds * 1000
 
 
-def _gpus_needed(request: Request[Inference], mode: str, slowdown: float) -> int | None:
+def gpus_needed(request: Request[Inference], mode: str, slowdown: float = 1) -> int | None:
     """A slower server is the same as a heavier load with tighter limits."""
     job = request.job
     if not (job.requests_per_s or job.deadline_days or (job.concurrency and job.has_limits)):

@@ -23,6 +23,10 @@ class Task:
     flash_attention: bool = True
     lora: bool = False
 
+    @property
+    def is_low_precision(self) -> bool:
+        return self.precision in ("fp8", "fp4")
+
     def flops_per_token(self, is_causal: bool = True) -> float:
         """Count the model's own FLOPs, without recomputation. Frozen weights need no gradients."""
         attended = self.model.attended_tokens(self.seq) if is_causal else self.model.visible_tokens(self.seq)

@@ -39,12 +39,14 @@ def _faults(task: Task, job: Training, gpus: int | None) -> Iterator[Fault]:
         yield Fault(
             "pp" if pp > model.layers else "vp", Message("more_chunks_than_layers", chunks=pp * vp, layers=model.layers)
         )
+    if stages and vp > min(stages) + 1:
+        yield Fault("vp", Message("more_chunks_than_layers", chunks=vp, layers=min(stages)))
     if vp > 1 and job.pp == 1:
         yield Fault("vp", Message("vp_without_pp"))
     if cp > 1 and task.seq % (2 * cp):
         yield Fault("cp", Message("cp_and_seq", cp=cp, seq=task.seq))
     if (model.experts or 1) % ep:
-        yield Fault("ep", Message("ep_and_experts", ep=ep, experts=model.experts))
+        yield Fault("ep", Message("ep_and_experts" if model.experts else "ep_when_dense", ep=ep, experts=model.experts))
     is_split_known = job.tp and (job.pp or stages) and job.cp
     if gpus:
         product = tp * pp * cp * (job.dp or 1)

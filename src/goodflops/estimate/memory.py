@@ -39,7 +39,7 @@ def _kept_bytes(task: Task, layout: Layout, recompute: str) -> float:
         return 2 * residual + 2 * (attention + (model.mlp_matrices - 1) * model.active_ffn + routed) / tp
     scores = 0 if task.flash_attention or recompute == "attention" else 5 * model.heads * task.seq
     # A matmul keeps its input in the precision that it computes in.
-    saved = residual + (model.active_ffn + routed) / tp if task.precision == "fp8" else 0
+    saved = residual + (model.active_ffn + routed) / tp if task.is_low_precision else 0
     return 4 * residual + (2 * (attention + model.mlp_matrices * model.active_ffn + routed) + scores) / tp - saved
 
 

@@ -7,10 +7,13 @@ from itertools import pairwise
 
 import numpy
 
+from goodflops.estimate.hardware import Hardware
 from goodflops.estimate.pace import Pace
 from goodflops.estimate.request import Request
+from goodflops.estimate.setting import Remarks
 from goodflops.estimate.topology import Topology
 from goodflops.estimate.traffic import PHASES, Flows, rank_flows
+from goodflops.estimate.training import pace_for, trainer_for
 from goodflops.spec.workloads import Training
 
 
@@ -20,10 +23,15 @@ class Placed:
     pace: Pace
     # Indices into the topology's nodes, in rank order.
     nodes: list[int]
+    # The share of a month in which it runs.
+    duty: float
 
     def by_leaf(self, topology: Topology) -> "Placed":
         """Keep each leaf's nodes together, the fullest first, so that a ring leaves each leaf once."""
-        groups = topology.groups[self.nodes].tolist()
+        groups, hardware = topology.groups[self.nodes].tolist(), self.pace.task.hardware
+        if hardware.domain > hardware.gpus_per_node:
+            # Moving single nodes would break up its racks.
+            return self
         sizes = Counter(groups)
         if sum(one != other for one, other in pairwise(groups)) < len(sizes):
             return self
@@ -50,10 +58,31 @@ def place(jobs: dict[str, tuple[Request[Training], Pace]], topology: Topology) -
             count = math.ceil(pace.gpus / topology.gpus_per_node)
             if count > len(free):
                 raise request.refusal("gpus", "no_room_for_job", count=count, free=len(free))
-            nodes, free = free[:count], free[count:]
+            starts = range(len(free) - count + 1)
+            start = next((at for at in starts if _fills_domains(free[at : at + count], request.hardware)), 0)
+            nodes, free = free[start : start + count], free[:start] + free[start + count :]
             request.remarks.assume("placed_in_order", name=name)
-        placed.append(Placed(name, pace, nodes))
+        if not _fills_domains(nodes, request.hardware):
+            request.remarks.warn("job_across_racks", name=name, domain=request.hardware.domain)
+            chip = request.hardware.chip.model_copy(update={"scale_up_domain": topology.gpus_per_node})
+            job = request.job.model_copy(update={"gpus": pace.gpus})
+            apart = replace(request, job=job, hardware=replace(request.hardware, chip=chip), remarks=Remarks())
+            pace = pace_for(apart, trainer_for(apart))
+        placed.append(Placed(name, pace, nodes, _duty(request, pace)))
     return placed
+
+
+def _fills_domains(nodes: list[int], hardware: Hardware) -> bool:
+    """Tell whether ranks that share a domain by their numbers do so by their nodes, which fill racks in order."""
+    size = max(1, hardware.domain // hardware.gpus_per_node)
+    return all(node // size == nodes[index // size * size] // size for index, node in enumerate(nodes))
+
+
+def _duty(request: Request[Training], pace: Pace) -> float:
+    job = request.job
+    if not (job.runs_per_month and job.tokens):
+        return 1
+    return min(1, job.runs_per_month * pace.days(job.tokens) * 24 / request.cluster.hours_per_month)
 
 
 def flows_of(jobs: list[Placed], topology: Topology) -> dict[str, Flows]:

@@ -121,7 +121,9 @@ def request_for(
     rates = rates_of(cluster, pool, hardware, remarks)
     request = Request(cluster, pool, job, model, hardware, constants, rates, remarks, origin)
     if job.precision and not hardware.chip.peak_tflops(job.precision):
-        raise request.refusal("precision", "precision_missing", chip=hardware.chip_id, precision=job.precision)
+        if isinstance(job, Training):
+            raise request.refusal("precision", "precision_missing", chip=hardware.chip_id, precision=job.precision)
+        remarks.warn("weights_only", chip=hardware.chip_id, precision=job.precision)
     length = job.input_len + job.output_len if isinstance(job, Inference) else job.seq
     if length and model.context_len and length > model.context_len:
         remarks.warn("beyond_context", length=length, context=model.context_len)

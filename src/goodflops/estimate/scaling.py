@@ -150,8 +150,6 @@ def levers_of(
     for name, (before, after) in pairs.items():
         gain = after.tokens_per_s / before.tokens_per_s - 1 if before and after else 0
         price = None if name == "cards" else getattr(upgrades, name)
-        if price and not price.is_share and not month_cost:
-            continue
         extra = 1.0 if price is None else price.value if price.is_share else price.value / month_cost
         saved_hours = days and days * 24 * pace.gpus * (1 - (1 + extra) / (1 + gain))
         is_assumed = price is not None and name not in upgrades.model_fields_set

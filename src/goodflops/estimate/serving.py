@@ -12,7 +12,7 @@ from goodflops.spec.constants import InferenceConstants
 # FP4 carries a scale for every 16 weights.
 VALUE_BYTES = {"bf16": 2, "fp16": 2, "fp8": 1, "fp4": 0.5625}
 # Engines cap the sequences of a step, and the prompt tokens.
-MOST_SEQUENCES = 2048
+_MOST_SEQUENCES = 2048
 _CHUNK_TOKENS = 8192
 
 
@@ -42,11 +42,22 @@ class Replica:
     def _tp(self) -> int:
         return 1 if self.has_dp_attention else self.gpus
 
+    @property
+    def _routed_weights(self) -> float:
+        """On each GPU. Where whole experts do not share out evenly, copies of some fill the gaps."""
+        model = self.model
+        share = math.ceil(model.experts / self.gpus) / model.experts if self.has_dp_attention else 1 / self.gpus
+        return model.routed_weights * share
+
+    @property
+    def most_batch(self) -> int:
+        return min(self.most_requests, _MOST_SEQUENCES * self.gpus // self._tp)
+
     @cached_property
     def weight_bytes(self) -> float:
         """On each GPU. Embeddings stay in 16 bits."""
         model = self.model
-        in_layers = model.common_weights / self._tp + model.routed_weights / self.gpus
+        in_layers = model.common_weights / self._tp + self._routed_weights
         embeddings = model.embedding_weights * (2 - model.tied_embeddings) / self._tp
         return in_layers * VALUE_BYTES[self.precision] + 2 * embeddings
 
@@ -133,7 +144,7 @@ class Replica:
     def decode_s(self, batch: float) -> float:
         model, constants = self.model, self.constants
         touched = 1 - (1 - model.top_k / model.experts) ** batch if model.experts else 0
-        weights = model.common_weights / self._tp + model.routed_weights * touched / self.gpus
+        weights = model.common_weights / self._tp + self._routed_weights * touched
         read_s = (
             weights * VALUE_BYTES[self.precision] + 2 * model.embedding_weights / self._tp
         ) / self._memory_bytes_per_s
@@ -153,7 +164,7 @@ class Replica:
         return layers_s + attention_s + self._moving_s(batch) + (fixed_us + host_us) / 1e6
 
     def saturated(self, most_requests: float | None = None) -> Service:
-        batch = max(1, min(self.most_requests, most_requests or MOST_SEQUENCES * self.gpus // self._tp))
+        batch = max(1, min(self.most_requests, most_requests or self.most_batch))
         round_s = self._prompts_s(batch) + self.output_len * self.decode_s(batch)
         return Service(batch, batch / round_s, None, round_s / self.output_len)
 

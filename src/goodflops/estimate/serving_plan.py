@@ -1,19 +1,21 @@
 """How many replicas of which size serve a load, within its latency limits."""
 
 import math
+from bisect import bisect_left
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from itertools import compress
 from typing import NamedTuple
 
 from goodflops.estimate.hardware import GIB, Hardware
-from goodflops.estimate.serving import MOST_SEQUENCES, Replica, Service
+from goodflops.estimate.serving import Replica, Service
 from goodflops.estimate.setting import Remarks
 from goodflops.spec.architecture import Architecture
 from goodflops.spec.constants import InferenceConstants
 from goodflops.spec.errors import GoodflopsError
 from goodflops.spec.workloads import Inference
 
-_MOST_REPLICA_GPUS = 256
+_MOST_REPLICA_GPUS, _MOST_GPUS = 256, 1_000_000
 # Random arrivals need room in the cache for a busy moment: this many standard deviations.
 _HEADROOM_DEVIATIONS = 2
 
@@ -44,7 +46,7 @@ def one_gpu_replica(
 
 def ways(one: Replica, gpus: int) -> Iterator[Replica]:
     yield replace(one, gpus=gpus)
-    if gpus > 1 and one.model.experts and not one.model.experts % gpus:
+    if gpus > 1 and one.model.experts:
         yield replace(one, gpus=gpus, has_dp_attention=True)
 
 
@@ -67,7 +69,8 @@ def candidates(one: Replica, job: Inference) -> list[Replica]:
     every = [way for size in range(1, _MOST_REPLICA_GPUS + 1) for way in ways(one, size) if _can_split(way)]
     fitting = [way for way in every if way.most_requests]
     domain, per_node = one.hardware.domain, one.hardware.gpus_per_node
-    usual = [way for way in fitting if not (per_node % way.gpus and way.gpus & (way.gpus - 1))] or fitting
+    is_round = [not (per_node % way.gpus and way.gpus & (way.gpus - 1)) or way.gpus == domain for way in fitting]
+    usual = list(compress(fitting, is_round)) or fitting
     # TP leaves its domain only where nothing smaller holds the model.
     reach = max(domain, min((way.gpus for way in usual), default=0))
     usual = [way for way in usual if way.gpus <= reach or way.has_dp_attention]
@@ -109,7 +112,7 @@ def _largest(holds: Callable[[float], bool], most: float) -> float:
 
 
 def _most_mean_batch(replica: Replica) -> float:
-    room = min(replica.most_requests, MOST_SEQUENCES)
+    room = replica.most_batch
     return _largest(lambda batch: batch + _HEADROOM_DEVIATIONS * math.sqrt(batch) <= room, room)
 
 
@@ -134,22 +137,54 @@ def at_limits(replica: Replica, job: Inference, mode: str) -> Service | None:
     return of(count) if meets_limits(of(count), job) else None
 
 
-def deploy(replica: Replica, job: Inference, mode: str) -> Deployment | None:
-    """Return the job on its GPUs, or else on the fewest that serve it. None if these replicas cannot."""
+def does_the_job(deployment: Deployment, job: Inference) -> bool:
+    days = job.requests / deployment.requests_per_s / 86400 if job.requests else 0
+    keeps_up = deployment.requests_per_s >= (job.requests_per_s or 0) * (1 - 1e-6)
+    return keeps_up and days <= (job.deadline_days or math.inf) and meets_limits(deployment.service, job)
+
+
+def deploy(replica: Replica, job: Inference, mode: str) -> Deployment:
+    """Return the job on its GPUs, or else on the fewest that do it. Where none do, its latency limits are dropped,
+    and then its deadline."""
     given = job.gpus // replica.gpus if job.gpus else None
-    if given and job.concurrency:
-        return Deployment(replica, given, *serve(replica, mode, given, job.concurrency))
-    if given and job.requests_per_s:
-        service = at_rate(replica, job.requests_per_s / given)
-        return Deployment(replica, given, service, given) if service else None
-    if (most := at_limits(replica, job, mode)) is None:
-        return None
+    unlimited = job.model_copy(update={"most_ttft_ms": None, "most_tpot_ms": None})
+    most = at_limits(replica, job, mode)
+    if most is None:
+        return deploy(replica, unlimited, mode)
+
+    def on(count: int) -> Deployment:
+        service, busy = most, count
+        if job.requests_per_s:
+            # A replica that is overrun works at its most, with a queue that has no end.
+            service = at_rate(replica, job.requests_per_s / count) or _overrun(replica)
+        elif job.concurrency:
+            service, busy = serve(replica, mode, count, job.concurrency)
+        if job.requests:
+            busy = min(busy, math.ceil(job.requests))
+            service = _for_a_few(replica, service, math.ceil(job.requests / busy), mode)
+        return Deployment(replica, count, service, busy)
+
+    if given:
+        return on(given)
     if job.requests_per_s:
-        count = math.ceil(job.requests_per_s / most.requests_per_s - 1e-9)
-        return Deployment(replica, count, at_rate(replica, job.requests_per_s / count) or most, count)
-    if job.concurrency:
-        count = math.ceil(job.concurrency / most.batch)
-        return Deployment(replica, count, *serve(replica, mode, count, job.concurrency))
-    days = job.deadline_days
-    count = given or (math.ceil(job.requests / (most.requests_per_s * days * 86400)) if job.requests and days else 1)
-    return Deployment(replica, count, most, count)
+        return on(max(1, math.ceil(job.requests_per_s / most.requests_per_s - 1e-9)))
+    # Without another aim, clients get the replicas that hold them all.
+    fewest = (
+        math.ceil(job.concurrency / most.batch) if job.concurrency and (job.has_limits or not job.deadline_days) else 1
+    )
+    counts = range(fewest, max(fewest, min(job.concurrency or _MOST_GPUS, _MOST_GPUS // replica.gpus)) + 1)
+    index = bisect_left(counts, True, key=lambda count: does_the_job(on(count), job)) if job.deadline_days else 0
+    return on(counts[index % len(counts)])
+
+
+def _overrun(replica: Replica) -> Service:
+    return replica.open_loop(_most_mean_batch(replica))._replace(ttft_s=None)
+
+
+def _for_a_few(replica: Replica, steady: Service, requests: int, mode: str) -> Service:
+    """A job fills no larger a batch than it has requests, and its last batch is a smaller one."""
+    batch = min(steady.batch, requests)
+    waves, rest = divmod(requests, batch)
+    full = serve(replica, mode, 1, max(1, round(batch)))[0] if batch < steady.batch else steady
+    last_s = rest / serve(replica, mode, 1, math.ceil(rest))[0].requests_per_s if rest >= 1 else 0
+    return full._replace(requests_per_s=requests / (waves * batch / full.requests_per_s + last_s))

@@ -28,6 +28,7 @@ USUAL_GPUS_PER_NODE = 8
 # Half the ports of a 64-port switch.
 _LEAF_PORTS = 32
 _USUAL_SEQ = 4096
+RUNS_TO_VALIDATE = 3
 
 
 @dataclass
@@ -81,7 +82,8 @@ def published_constants(purpose: Purpose) -> Any:
 
 def is_validated(cluster: Cluster, purpose: Purpose, chip_id: str) -> bool:
     is_measured = chip_id in fitted()[purpose]["chips"] and chip_id not in cluster.accelerators
-    return is_measured or _calibration(cluster, purpose, chip_id) is not None
+    own = _calibration(cluster, purpose, chip_id)
+    return is_measured or (own is not None and (own.runs or 0) >= RUNS_TO_VALIDATE)
 
 
 def _calibration(cluster: Cluster, purpose: Purpose, chip_id: str) -> Any:
@@ -99,7 +101,7 @@ def constants_for(cluster: Cluster, purpose: Purpose, chip_id: str, remarks: Rem
     if own := _calibration(cluster, purpose, chip_id):
         changes = {key: getattr(own, key) for key in sorted(own.model_fields_set)}
         remarks.assume("constants_calibrated", chip=chip_id, values=as_settings(changes))
-        return constants.model_copy(update=changes)
+        constants = constants.model_copy(update=changes)
     if not is_validated(cluster, purpose, chip_id):
         remarks.warn("unvalidated", chip=chip_id)
     return constants

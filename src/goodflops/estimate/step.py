@@ -54,7 +54,7 @@ def layer_work(task: Task, layout: Layout) -> Work:
 
     rate_16_bit = hardware.best_flops("bf16") * constants.matmul_efficiency
     rate = hardware.best_flops(task.precision) * constants.matmul_efficiency
-    rate *= constants.fp8_efficiency if task.precision == "fp8" else 1
+    rate *= constants.fp8_efficiency if task.is_low_precision else 1
     matmul_forward = 2 * tokens * (model.common_weights + model.active_routed_weights) / model.layers / tp / rate
     matmul = matmul_forward * (2 if task.lora else 3)
 
@@ -91,7 +91,7 @@ def layer_work(task: Task, layout: Layout) -> Work:
     cp_s = exposed_s((3 + redone) * hardware.gather_s("cp", layout.cp, tp, kv_bytes) / link, attention, leak)
     dispatch = hardware.dispatch_s(layout.ep, layout.expert_tp, token_bytes * layout.expert_tp / tp, model.top_k)
     # Tokens go out in FP8 where the experts compute in it, and come back in 16 bits.
-    ep_s = moe_share * exchanges * dispatch / link * (0.75 if task.precision == "fp8" else 1)
+    ep_s = moe_share * exchanges * dispatch / link * (0.75 if task.is_low_precision else 1)
     if layout.pp > 1:
         # A pipeline has another micro-batch to work on meanwhile.
         ep_s = exposed_s(ep_s, matmul + attention, constants.tp_overlap_leak)
@@ -119,7 +119,7 @@ def _data_parallel_s(task: Task, layout: Layout, stage_s: float) -> tuple[float,
     weights = stage_weights(model, layout, layers, embeddings_of(model, layout, 0))
     groups = (layout.dp * layout.cp, layout.tp), (layout.expert_dp, layout.ep * layout.expert_tp)
     # In units of the 16-bit weights.
-    gathers = (1 if task.precision == "fp8" else 2) * (sharding in ("zero3", "hybrid"))
+    gathers = (1 if task.is_low_precision else 2) * (sharding in ("zero3", "hybrid"))
     reductions = 0 if task.lora else int(sharding not in ("none", "zero1"))
     # A chunk's weights serve `pp` micro-batches in a row.
     rounds = math.ceil(layout.micro_batches / layout.pp)

@@ -12,12 +12,14 @@ from goodflops.estimate.pace import Pace, Recovery, Trainer, conditions_of
 from goodflops.estimate.request import Request, open_request
 from goodflops.estimate.result import Estimate, Factor, factors_of
 from goodflops.estimate.scaling import Lever, Scaling
-from goodflops.estimate.setting import as_settings, task_of
+from goodflops.estimate.setting import as_settings, network_of, task_of
+from goodflops.spec.infrastructure import Upgrades
 from goodflops.spec.workloads import Training
 
 # Llama 3 trained its two smaller models on batches of 4M tokens, and the largest on 16M. A short run needs steps too.
 _USUAL_BATCH_TOKENS, _LARGE_BATCH_TOKENS, _LARGE_PARAMETERS = 2**22, 2**24, 100e9
 _FEWEST_STEPS = 1000
+_LEAST_MEASURED_PARAMETERS = 1e9
 _LEAST_AVAILABILITY = 0.001
 _NOTABLE_GAIN = 0.02
 
@@ -90,7 +92,7 @@ def estimate_train(
     days = [tokens and pace.days(tokens, slowdown) for slowdown in (1, 1 / reach, reach)]
     hours = [one and one * 24 * pace.gpus for one in days]
     _advise(request, trainer, pace)
-    levers = scaling.levers_of(trainer, pace, tokens, rates, request.cluster.upgrades, request.cluster.hours_per_month)
+    levers = scaling.levers_of(trainer, pace, tokens, rates, _upgrades(request), request.cluster.hours_per_month)
     mfu = pace.peak_s / pace.step_s
     return TrainingEstimate(
         **Estimate.basics(request, pace.gpus, trainer.task.precision),
@@ -131,6 +133,8 @@ def trainer_for(request: Request[Training]) -> Trainer:
         raise request.refusal("tp_overlap", "needs_key", other="seq_parallel")
     if request.model.experts:
         remarks.assume("experts_less_sure")
+    if task.precision == "fp4" or request.model.parameters < _LEAST_MEASURED_PARAMETERS:
+        remarks.warn("beyond_measured")
     if job.lora:
         remarks.warn("lora_unvalidated")
     tokens = _LARGE_BATCH_TOKENS if request.model.parameters > _LARGE_PARAMETERS else _USUAL_BATCH_TOKENS
@@ -188,6 +192,17 @@ def _on_another_batch(trainer: Trainer, gpus: int) -> Pace | None:
     return replace(trainer, batch=batch).pace(gpus) if batch else None
 
 
+def _upgrades(request: Request[Training]) -> Upgrades:
+    """An amount can only be set against a GPU price in its own currency."""
+    upgrades, rates = request.cluster.upgrades, request.rates
+    if rates.per_gpu_hour and request.cluster.currency in (None, rates.currency):
+        return upgrades
+    shares = {name: price for name in upgrades.model_fields_set if (price := getattr(upgrades, name)).is_share}
+    if amounts := sorted(upgrades.model_fields_set - shares.keys()):
+        request.remarks.warn("upgrades_unpriced", names=amounts)
+    return Upgrades.model_construct(**shares)
+
+
 def _deadline(request: Request[Training], trainer: Trainer, pace: Pace) -> Deadline | None:
     job = request.job
     if not (job.deadline_days and job.tokens):
@@ -202,6 +217,10 @@ def _deadline(request: Request[Training], trainer: Trainer, pace: Pace) -> Deadl
 
 def _advise(request: Request[Training], trainer: Trainer, pace: Pace) -> None:
     remarks, job, layout = request.remarks, request.job, pace.choice.layout
+    if pace.gpus > request.hardware.leaf_gpus:
+        remarks.assume("no_collisions")
+    if network_of(request.cluster, request.pool).links_down:
+        remarks.warn("links_down_left_out")
     if not (job.tp and job.micro_batch):
         remarks.assume("layout_searched")
     if request.pool_gpus and pace.gpus > request.pool_gpus:

@@ -12,7 +12,7 @@ from goodflops.estimate import fitting
 from goodflops.estimate.cases import Case, case_of
 from goodflops.estimate.request import choose_pool
 from goodflops.estimate.result import Remarked
-from goodflops.estimate.setting import Purpose, Remarks, is_validated, published_constants
+from goodflops.estimate.setting import RUNS_TO_VALIDATE, Purpose, Remarks, is_validated, published_constants
 from goodflops.readers.cluster_file import read_cluster
 from goodflops.readers.runs import read_runs
 from goodflops.spec.cluster import Cluster
@@ -23,6 +23,8 @@ _FOLDS = 10
 # Fewer runs than this cannot show that they are predicted better than the published ones are.
 _RUNS_FOR_OWN_BAND = 10
 _LEAST_BAND = 0.05
+# Further from its estimate than this, a run has a wrong cell or unit rather than slow software.
+_MOST_FACTOR = 6
 BAND_KEYS = {
     "train": ("step_time_s", "step_time_low_s", "step_time_high_s"),
     "infer": ("output_tokens_per_s", "output_tokens_per_s_low", "output_tokens_per_s_high"),
@@ -81,7 +83,11 @@ def estimate_runs(
     if calibrate and not calibration:
         raise GoodflopsError("nothing_measured", str(runs), column=BAND_KEYS[purpose][0])
     rows = [
-        _row(case, purpose, case.hardware.chip_id in calibration or is_validated(spec, purpose, case.hardware.chip_id))
+        _row(
+            case,
+            purpose,
+            case.hardware.chip_id in _validated(calibration) or is_validated(spec, purpose, case.hardware.chip_id),
+        )
         for case in cases
     ]
     by_source = defaultdict(list)
@@ -148,10 +154,14 @@ def _calibrate(cases: list[Case], purpose: Purpose, remarks: Remarks) -> dict[st
         found[chip] = _calibrate_chip([case for case in cases if case.hardware.chip_id == chip], start)
         if found[chip].error_after > start.band:
             remarks.warn("calibration_poor", chip=chip, error=found[chip].error_after)
-    stale = ("unvalidated", "constants_calibrated")
+    stale = {("constants_calibrated", chip) for chip in found} | {("unvalidated", chip) for chip in _validated(found)}
     for messages in (remarks.warnings, remarks.assumptions):
-        messages[:] = [one for one in messages if not (one.code in stale and one.values["chip"] in found)]
+        messages[:] = [one for one in messages if (one.code, one.values.get("chip")) not in stale]
     return found
+
+
+def _validated(calibration: dict[str, Calibrated]) -> set[str]:
+    return {chip for chip, one in calibration.items() if one.constants["runs"] >= RUNS_TO_VALIDATE}
 
 
 def _calibrate_chip(cases: list[Case], start: Any) -> Calibrated:
@@ -165,11 +175,16 @@ def _calibrate_chip(cases: list[Case], start: Any) -> Calibrated:
 
     measured = [case for case in cases if fitting.scored_figure(case)]
     before = mean_error([fitting.log_error(case, case.constants) for case in measured])
+    for case in measured:
+        if (factor := math.exp(abs(fitting.log_error(case, start)))) > _MOST_FACTOR:
+            raise GoodflopsError("run_too_far_off", case.run.file, case.run.line, factor=factor)
     # Repeats of one run stay in one fold, or each would vouch for the others.
     folds = {kind: index % _FOLDS for index, kind in enumerate(dict.fromkeys(map(kind_of, measured)))}
     held_out = fitting.held_out_errors(measured, lambda case: folds[kind_of(case)], fit_on) if len(folds) > 1 else []
     band = max(fitting.band_of(held_out) or 0, _LEAST_BAND if len(folds) >= _RUNS_FOR_OWN_BAND else start.band)
-    constants = fit_on(measured).model_copy(update={"band": round(band, 3), "runs": len(measured)})
+    constants = fit_on(measured)
+    band = max(band, mean_error([fitting.log_error(case, constants) for case in measured]))
+    constants = constants.model_copy(update={"band": round(band, 3), "runs": len(measured)})
     for case in cases:
         case.constants = constants
         case.choose(constants)

@@ -1,5 +1,6 @@
 """Several cluster files on one calendar, in one currency and at one discount rate."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -25,6 +26,9 @@ class Option:
     useful_hours: float
     delay_months: float
     cash_so_far: list[float]
+    # Both None without workloads.
+    serves_workloads: bool | None
+    cost_per_exaflop: float | None
 
 
 @dataclass(frozen=True)
@@ -116,6 +120,8 @@ def compare(plans: list[Plan], files: Sequence[str]) -> Comparison:
         cost=money(first, best.cost_per_useful_hour),
         other=money(first, second.cost_per_useful_hour),
     )
+    if not by_npv and all(plan.workloads for plan in plans):
+        best, verdict = _for_the_workloads(options)
     pairs = [(own, rent) for own in entrants for rent in entrants if rent.is_rented and not own.is_rented]
     warnings = [
         Message("in_file", file=file, message=warning)
@@ -140,6 +146,18 @@ def compare(plans: list[Plan], files: Sequence[str]) -> Comparison:
     )
 
 
+def _for_the_workloads(options: list[Option]) -> tuple[Option, Message]:
+    """Slower hardware fills more hours with the same work, so hours cannot decide here."""
+    ranked = sorted(options, key=lambda option: (not option.serves_workloads, option.cost_per_exaflop or math.inf))
+    best, second = ranked[:2]
+    if not second.serves_workloads:
+        return best, Message(
+            "verdict_only_one_serves" if best.serves_workloads else "verdict_none_serves", best=best.name
+        )
+    saving = 1 - (best.cost_per_exaflop or 0) / (second.cost_per_exaflop or math.inf)
+    return best, Message("verdict_choose_by_work", best=best.name, second=second.name, saving=saving)
+
+
 def _exchange_rate(first: Model, other: Model, file: str) -> float:
     ours, theirs = first.cluster, other.cluster
     if ours.currency == theirs.currency:
@@ -154,15 +172,21 @@ def _exchange_rate(first: Model, other: Model, file: str) -> float:
 def _option(first: Model, entrant: _Entrant, plan: Plan) -> Option:
     run, rate = entrant.run(), entrant.exchange_rate
     so_far = [coins(first, amount * rate) for amount in run.series("cash_so_far")[0]]
+    per_hour, per_exaflop = float(run.cost_per_useful_hour[0]) * rate, None
+    if plan.workloads:
+        flops = sum(load.useful_flops for load in plan.workloads.loads.values())
+        per_exaflop = per_hour * plan.months["useful_hours"][plan.model.month] / flops * 1e18
     return Option(
         entrant.name,
-        float(run.cost_per_useful_hour[0]) * rate,
+        per_hour,
         coins(first, run.npv[0] * rate),
         max(0, -min(so_far)),
         coins(first, plan.monthly.cost * rate),
         float(run.series("useful_hours").sum()),
         plan.model.cluster.plan.delay_months,
         so_far,
+        plan.workloads.are_served if plan.workloads else None,
+        per_exaflop,
     )
 
 
@@ -195,7 +219,10 @@ def _unlike(plans: list[Plan]) -> list[Message]:
     pools = [pool for plan in plans for pool in plan.model.cluster.pools.values()]
     chips = sorted({pool.gpu for pool in pools if pool.gpu})
     warnings = []
-    if len(chips) > 1 and not any("relative_speed" in pool.model_fields_set for pool in pools):
+    names = {frozenset(plan.workloads.loads if plan.workloads else ()) for plan in plans}
+    if len(names) > 1:
+        warnings.append(Message("workloads_differ"))
+    if len(chips) > 1 and not all(names) and not any("relative_speed" in pool.model_fields_set for pool in pools):
         warnings.append(Message("chips_differ", chips=chips))
     if len({plan.failures is None for plan in plans}) > 1:
         warnings.append(Message("failures_in_some"))

@@ -103,7 +103,8 @@ def _plan(model: Model, loads: dict[str, Load], remarks: Remarks, draws: int, se
     statement = month_statement(model, base, [*sanity.assumptions(model), *remarks.assumptions], warnings)
     statement = workloads.with_effective_rung(statement, loads)
     for pool, hours in workloads.hours_by_pool(loads).items():
-        if hours > (allocated := statement.pools[pool].gpu_hours["allocated"] or 0) * 1.001:
+        if workloads.is_overbooked(pool, loads, statement):
+            allocated = statement.pools[pool].gpu_hours["allocated"] or 0
             warnings.append(
                 Message("workloads_above_allocated", pool=pool, hours=round(hours), allocated=round(allocated))
             )

@@ -21,11 +21,13 @@ _JOB_COLUMNS: dict[type, str] = {
     Inference: "gpus tp input_len output_len precision kv_precision mode concurrency",
 }
 _REQUIRED: dict[type, tuple[str, ...]] = {
-    Training: ("gpu", "gpus", "seq", "global_batch"),
+    Training: ("gpu", "gpus", "seq"),
     Inference: ("gpu", "gpus", "input_len", "output_len"),
 }
 _REMARKS = "framework engine year measured derived ref note tflops_per_gpu flops_convention"
 _TEXT_COLUMNS = ("id", "source", "model", *_REMARKS.split())
+_LIKE_PRECISIONS = dict.fromkeys(("mxfp8", "fp8mx", "fp8cs", "int8"), "fp8")
+_LIKE_PRECISIONS |= dict.fromkeys(("mxfp4", "nvfp4", "int4"), "fp4")
 _EMPTY = {"", "-", "/", "n/a", "na", "nan", "null", "\\n"}
 
 
@@ -89,6 +91,10 @@ def read_runs(path: Path, kind: type[JobKind]) -> tuple[list[Run[JobKind]], list
         for key in _REQUIRED[kind]:
             if key not in cells:
                 raise GoodflopsError("run_cell_empty", str(path), line, column=key)
+        for key in cells.keys() & {"precision", "kv_precision"}:
+            cells[key] = _LIKE_PRECISIONS.get(folded(cells[key]), cells[key])
+        if "concurrency" not in cells and folded(cells.get("mode", "")) in ("fixedbatch", "closedloop"):
+            raise GoodflopsError("run_cell_empty", str(path), line, column="concurrency")
         facts = validated_row(Facts, {key: cells.get(key) for key in Facts.model_fields}, str(path), line)
         job = validated_row(kind, {key: cells.get(key) for key in job_keys} | {"model": "-"}, str(path), line)
         runs.append(Run(str(path), line, facts, {key: cells[key] for key in shape_keys & cells.keys()}, job))

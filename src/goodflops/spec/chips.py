@@ -1,11 +1,12 @@
 """An accelerator's spec sheet. Rates are dense, and link speeds are for one direction."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Annotated, Any, Self
 
 from pydantic import model_validator
 
-from goodflops.spec import fields
+from goodflops.spec import fields, units
 from goodflops.spec.catalogue import rows_of
 from goodflops.spec.errors import GoodflopsError, near_names
 from goodflops.spec.fields import Rate, Section, Several, Size, Text, refuse
@@ -48,7 +49,12 @@ class Chip(Section):
         own = {key: value for key, value in data.items() if value is not None}
         # The best matmul that was measured says nothing of a chip with another peak.
         dropped = _PROVENANCE | ({"best_matmul_tflops"} if "bf16_tflops" in own else set())
-        return {key: cell for key, cell in rows[like].items() if key not in dropped} | own
+        inherited = {key: cell for key, cell in rows[like].items() if key not in dropped}
+        with suppress(GoodflopsError):
+            scale = units.parse_number(str(own.get("bf16_tflops"))) / float(inherited["bf16_tflops"])
+            for key in inherited.keys() & {"fp8_tflops", "fp4_tflops"}:
+                inherited[key] = f"{float(inherited[key]) * scale:f}"
+        return inherited | own
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

@@ -5,7 +5,7 @@ from typing import Annotated, ClassVar
 from goodflops.spec import fields, units
 from goodflops.spec.fields import Section, Size
 
-Efficiency = Annotated[float, fields.exactly(0.01, 1.5, fields.share)]
+Efficiency = Annotated[float, fields.exactly(0.01, 1.5, units.parse_number)]
 Part = Annotated[float, fields.exactly(0.0001, 1, fields.share)]
 Measure = Annotated[float, fields.exactly(0.0001, 1_000_000)]
 

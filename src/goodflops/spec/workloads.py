@@ -12,6 +12,8 @@ SHARDINGS = ("none", "zero1", "zero2", "zero3", "hybrid")
 RECOMPUTES = ("none", "attention", "selective", "some_layers", "full")
 MODES = ("saturated", "fixed_batch", "closed_loop")
 
+_LONG_SEQ = 32_768
+
 Days = Annotated[float, fields.exactly(0.001, 3650)]
 Fraction = Annotated[float, fields.exactly(0.01, 1, fields.share)]
 
@@ -23,6 +25,9 @@ class Job(Section):
     tp: Size | None = None
     deadline_days: Days | None = None
     runs_per_month: Annotated[float, fields.exactly(0.001, 1_000_000)] | None = None
+    # How long a run may wait for its turn on average.
+    most_wait_hours: Annotated[float, fields.exactly(0.001, 10_000)] | None = None
+    precision: Annotated[str, fields.keyword("bf16", "fp16", "fp8", "fp4")] | None = None
 
 
 class Training(Job):
@@ -32,7 +37,6 @@ class Training(Job):
     # Both in sequences.
     global_batch: Size | None = None
     micro_batch: Size | None = None
-    precision: Annotated[str, fields.keyword("bf16", "fp16", "fp8")] | None = None
     pp: Size | None = None
     vp: Size | None = None
     cp: Size | None = None
@@ -47,9 +51,8 @@ class Training(Job):
     lora: Switch = False
     # What evaluation, planned stops and restarts by hand leave of the time that the job holds its GPUs.
     task_utilisation: Fraction | None = None
-    # Runs at once, or how long a run may wait for its turn on average.
+    # Runs at once.
     concurrency: Size | None = None
-    most_wait_hours: Annotated[float, fields.exactly(0.001, 10_000)] | None = None
     # In rank order.
     nodes: NodeSet | None = None
 
@@ -58,6 +61,9 @@ class Training(Job):
         self.require(most_wait_hours="runs_per_month", deadline_days="tokens", runs_per_month="tokens")
         if self.nodes and not self.nodes.names:
             refuse("needs_node_names", "nodes")
+        # Whoever gives the other three sizes means no CP, unless the sequence calls for it.
+        if self.tp and self.pp and self.dp and not self.cp and (self.seq or 0) < _LONG_SEQ:
+            object.__setattr__(self, "cp", 1)
         return self
 
 
@@ -65,7 +71,6 @@ class Inference(Job):
     kind: Annotated[str, fields.keyword("batch_inference", "online_inference")] = "batch_inference"
     input_len: Length
     output_len: Length
-    precision: Annotated[str, fields.keyword("bf16", "fp16", "fp8", "fp4")] | None = None
     kv_precision: Annotated[str, fields.keyword("bf16", "fp16", "fp8")] | None = None
     mode: Annotated[str, fields.keyword(*MODES)] | None = None
     # Over all GPUs.
@@ -80,10 +85,12 @@ class Inference(Job):
 
     @model_validator(mode="after")
     def _one_load(self) -> Self:
-        self.require(deadline_days="requests", runs_per_month="requests")
+        self.require(deadline_days="requests", runs_per_month="requests", most_wait_hours="runs_per_month")
         for key in ("requests", "concurrency", "mode"):
             if {key, "requests_per_s"} <= self.model_fields_set:
                 refuse("either_or", key, other="requests_per_s")
+        if self.most_tpot_ms and self.output_len == 1:
+            refuse("no_further_tokens", "most_tpot_ms")
         if self.requests and self.load_share:
             refuse("either_or", "load_share", other="requests")
         if self.mode in ("fixed_batch", "closed_loop") and not (self.concurrency or self.has_limits):

@@ -1,10 +1,12 @@
 """Several plans side by side as a Document."""
 
+from dataclasses import replace
 from importlib.metadata import version
 
 from goodflops.planning.compare import Comparison
 from goodflops.spec import formats
 from goodflops.spec.formats import Language
+from goodflops.views import plan_tables
 from goodflops.views.document import (
     Block,
     Card,
@@ -56,6 +58,9 @@ def comparison_document(comparison: Comparison, lang: Language) -> Document:
         Table("", header, rows),
         Curves(say("axis_month"), f"{say('model_cash_so_far')} ({say.currency})", curves),
     ]
+    for option, plan in zip(options, comparison.plans, strict=True):
+        tables = plan_tables.workloads(plan, Phrases(lang, plan.model.cluster.currency))
+        side_by_side += [replace(table, title=option.name) for table in tables]
     crossings = [
         Card(
             f"{pair.own} / {pair.rent}",
@@ -77,6 +82,7 @@ def comparison_document(comparison: Comparison, lang: Language) -> Document:
                     plan.break_even and plan.break_even.verdict,
                     plan.stress.verdict,
                     plan.risk and plan.risk.verdict,
+                    *(pool.verdict for pool in (plan.workloads.pools.values() if plan.workloads else ())),
                 )
                 if verdict
             ],

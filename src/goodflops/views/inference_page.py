@@ -56,6 +56,9 @@ def _headline(estimate: InferenceEstimate, say: Phrases) -> str:
         sentences.append(say("infer_takes", time=estimate.days * 86400))
     if not estimate.meets_limits:
         sentences.append(say("infer_misses" if estimate.gpus_needed else "infer_cannot"))
+    quickest = estimate.batch_sizes[0]
+    if not quickest.meets_limits:
+        sentences.append(say("infer_quickest", ttft=figures_of(quickest.ttft_ms), tpot=figures_of(quickest.tpot_ms)))
     if estimate.gpus_needed:
         code = "deadline_needs" if estimate.safe_gpus else "deadline_needs_luck"
         sentences.append(say(code, gpus=estimate.gpus_needed, safe=estimate.safe_gpus))
@@ -73,7 +76,7 @@ def _cells(say: Phrases, option: Option) -> list[Cell]:
 
 
 def _costs(estimate: InferenceEstimate, say: Phrases) -> Iterator[Figure]:
-    load = say("note_load_share", share=estimate.load_share)
+    load = say("note_load_share", share=estimate.load_share) if estimate.days is None else ""
     if estimate.cost_per_million_requests is not None:
         yield Figure(
             say("figure_output_cost"), say.price(estimate.cost_per_million_output_tokens), say("note_output_cost")

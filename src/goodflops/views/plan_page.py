@@ -137,8 +137,10 @@ def _decisions(plan: Plan, say: Phrases) -> Iterator[Card]:
             None,
         )
     for pool, sizing in plan.workloads.pools.items() if plan.workloads else ():
-        note = say("note_sizing", pool=pool, gpus=sizing.gpus_needed, spares=sizing.spare_nodes)
-        is_enough = sizing.nodes_needed <= sizing.usable_nodes
+        note, is_enough = pool, False
+        if sizing.nodes_needed:
+            note = say("note_sizing", pool=pool, gpus=sizing.gpus_needed, spares=sizing.spare_nodes)
+            is_enough = sizing.nodes_needed <= sizing.usable_nodes
         yield card("sizing", say.compact(sizing.nodes_needed), note, sizing.verdict, is_enough)
     if advice := plan.refresh:
         yield card("refresh", say(f"decision_{advice.decision}"), advice.pool, advice.verdict, None)

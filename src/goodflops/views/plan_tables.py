@@ -207,7 +207,7 @@ def workloads(plan: Plan, say: Phrases) -> Iterator[Table]:
             [
                 Cell(name),
                 Cell(say(f"kind_{load.kind}"), is_minor=True),
-                Cell(f"{load.runs_at_once:,} × {load.gpus_per_run:,}", load.gpus_needed),
+                Cell(f"{load.runs_at_once:,} × {load.gpus_per_run:,}", load.runs_at_once * load.gpus_per_run),
                 count_cell(load.gpu_hours),
                 share_cell(load.effective_share, 1),
                 rough(load.days_per_run),

@@ -17,6 +17,7 @@ from goodflops.planning.result import Plan
 from goodflops.planning.sheet import Formulas, Layout
 from goodflops.spec.errors import GoodflopsError
 from goodflops.spec.formats import Language, printable
+from goodflops.views import plan_tables
 from goodflops.views.phrases import Phrases
 
 _LONGEST_FORMULA = 8192
@@ -125,6 +126,23 @@ class _Writer:
         for index, note in enumerate([*plan.warnings, *plan.statement.assumptions], len(lines) + 5):
             sheet.write_string(index, 0, say.of(note))
 
+    def write_workloads(self) -> None:
+        """Estimates are no formulas, and so stay as they were written."""
+        for table in plan_tables.workloads(self.plan, self.say):
+            sheet, style = (
+                self.book.add_worksheet(self.say("section_workloads")),
+                self.book.add_format({"num_format": "#,##0.00"}),
+            )
+            sheet.set_column(0, len(table.header), 20)
+            sheet.write_string(0, 0, self.say("workbook_workloads_note"))
+            sheet.write_row(2, 0, table.header, self.heading)
+            for index, row in enumerate(table.rows, 3):
+                for column, cell in enumerate(row):
+                    if cell.value is None:
+                        sheet.write_string(index, column, printable(cell.text))
+                    else:
+                        sheet.write_number(index, column, cell.value, style)
+
 
 def render_workbook(plan: Plan, lang: Language) -> bytes:
     data = io.BytesIO()
@@ -133,4 +151,5 @@ def render_workbook(plan: Plan, lang: Language) -> bytes:
         writer.write_inputs()
         writer.write_monthly()
         writer.write_summary()
+        writer.write_workloads()
     return data.getvalue()
