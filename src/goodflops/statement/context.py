@@ -1,19 +1,23 @@
 """What every step of building one statement needs."""
 
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from goodflops.spec.cluster import Cluster
 from goodflops.spec.messages import Message
 from goodflops.spec.records import JobSource
-from goodflops.spec.workspace import Workspace
 from goodflops.statement.result import Clock
+
+if TYPE_CHECKING:
+    # A plan needs no DuckDB.
+    from goodflops.spec.workspace import Workspace
 
 
 @dataclass
 class Context:
     """The workspace holds `attempts` and `node_events`. Steps add their warnings and assumptions as they go."""
 
-    workspace: Workspace
+    workspace: "Workspace"
     cluster: Cluster
     clock: Clock
     sources: list[JobSource]
