@@ -1,13 +1,19 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint benchmark constraints
+# These need other programs: Slurm, Prometheus, Kubernetes, Chromium and LibreOffice.
+LAB_TESTS := tests/lab tests/test_browser.py tests/test_plan_workbook.py
+
+.PHONY: demo test test-lab lint benchmark constraints
 
 demo: .venv/.installed
 	$(BIN)/goodflops demo --out out/demo
 
 test: .venv/.installed-test
-	$(BIN)/pytest -q -n auto --maxprocesses 4
+	$(BIN)/pytest -q -n auto --maxprocesses 4 $(addprefix --ignore ,$(LAB_TESTS))
+
+test-lab: .venv/.installed-test
+	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile $(LAB_TESTS)
 
 lint: .venv/.installed-lint
 	$(BIN)/ruff check .

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 import typer
 
-from goodflops.spec.errors import GoodflopsError
+from goodflops.spec.errors import GoodflopsError, SourceDown
 from goodflops.spec.formats import Language
 from goodflops.spec.messages import SCHEMA_VERSION, Message, locale_language
 
@@ -113,7 +113,7 @@ def reporting(lang: Language | None, as_json: bool) -> Iterator[Output]:
     try:
         yield output
     except GoodflopsError as error:
-        raise output.fail(error, EXIT_BAD_INPUT) from None
+        raise output.fail(error, EXIT_FAILED if isinstance(error, SourceDown) else EXIT_BAD_INPUT) from None
     except BrokenPipeError:
         raise
     except Exception as error:

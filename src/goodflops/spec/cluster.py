@@ -22,6 +22,7 @@ from goodflops.spec.pool import Pool
 from goodflops.spec.reliability import Reliability
 from goodflops.spec.sales import ClusterSales, Contract, Sales
 from goodflops.spec.site import Site
+from goodflops.spec.telemetry import Telemetry
 from goodflops.spec.workloads import Workload
 from goodflops.spec.yaml_file import YamlFile, read_yaml
 
@@ -107,6 +108,7 @@ class Cluster(Section):
     network: Network = Field(default_factory=Network)
     storage: Storage = Field(default_factory=Storage)
     upgrades: Upgrades = Field(default_factory=Upgrades)
+    telemetry: Telemetry = Field(default_factory=Telemetry)
     calibration: dict[str, Calibration] = Field(default_factory=dict)
     _file: YamlFile = PrivateAttr(default_factory=lambda: YamlFile(""))
 

@@ -20,7 +20,7 @@ class GoodflopsError(Exception):
 
     def at(self, file: str, line: int | None = None, key: str = "") -> "GoodflopsError":
         """Return the same error with a place, for code that raised it without knowing where it was."""
-        placed = GoodflopsError(self.code, file, line)
+        placed = type(self)(self.code, file, line)
         placed._message = Message("at_key", key=key, problem=self._message) if key else self._message
         return placed
 
@@ -30,6 +30,10 @@ class GoodflopsError(Exception):
 
     def __str__(self) -> str:
         return self.text()
+
+
+class SourceDown(GoodflopsError):
+    """No fault of the input: a live system or the disk failed, or the ledger is busy."""
 
 
 def near_names(word: str, names: Sequence[str]) -> Message:

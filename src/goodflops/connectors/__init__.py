@@ -1,0 +1,1 @@
+"""Live systems: the only code that starts a process or opens a connection."""
