@@ -1,0 +1,227 @@
+"""The history of GPU pods from kube-state-metrics, which outlives the pods themselves."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import pairwise
+from statistics import median_low
+
+from goodflops.connectors.prometheus import CHUNK_HOURS, joined
+from goodflops.connectors.prometheus_api import Labels, Prometheus, Query, one_of
+from goodflops.connectors.prometheus_cards import LONGEST_INTERVAL_S
+from goodflops.connectors.prometheus_hours import Hours
+from goodflops.readers.kubernetes_gpus import has_unknown_share, physical_gpus
+from goodflops.spec.cluster import Scheduler
+from goodflops.spec.observations import HOUR_S, Attempt, Batch, Coverage
+from goodflops.spec.telemetry import Telemetry
+
+_REQUESTS = "kube_pod_container_resource_requests"
+_EXTENDED = 'resource!~"cpu|memory|ephemeral_storage|storage|hugepages.*|attachable_volumes.*"'
+_LAST = "last_over_time($[HOUR])"
+# A pod's last sighting is known to within this.
+_STEP_S = 30
+_STEPS = f"[{HOUR_S - 1}s:{_STEP_S}s]"
+_PODS_PER_QUERY = 300
+# Kubernetes' default; a deletion timestamp is the end of the grace period.
+_GRACE_S = 30
+_TIMES = ("created", "status_scheduled_time", "start_time", "completion_time", "deletion_timestamp")
+_GANGS = (
+    "annotation_scheduling_k8s_io_group_name",
+    "annotation_scheduling_volcano_sh_group_name",
+    "label_kueue_x_k8s_io_pod_group_name",
+    "label_scheduling_x_k8s_io_pod_group",
+    "annotation_kueue_x_k8s_io_workload",
+)
+_QUEUES = (
+    "annotation_scheduling_volcano_sh_queue_name",
+    "label_volcano_sh_queue_name",
+    "label_kueue_x_k8s_io_queue_name",
+)
+_FAILURES = {
+    "OOMKilled": "out_of_memory",
+    "NodeLost": "node_fail",
+    "Shutdown": "node_fail",
+    "UnexpectedAdmissionError": "node_fail",
+    "Evicted": "preempted",
+}
+
+
+@dataclass
+class _Pod:
+    namespace: str
+    name: str
+    node: str = ""
+    seen_s: float = 0
+    # By whether it is an init container, and its name.
+    requests: dict[tuple[bool, str], dict[str, float]] = field(default_factory=lambda: defaultdict(dict))
+    times_s: dict[str, float] = field(default_factory=dict)
+    phase: str = ""
+    reasons: set[str] = field(default_factory=set)
+    tags: dict[str, str] = field(default_factory=dict)
+
+
+def read_pod_history(
+    server: Prometheus, cluster_name: str, scheduler: Scheduler, start_s: float, end_s: float, selector: str = ""
+) -> Iterator[Batch]:
+    """Yield a batch for each chunk that kube-state-metrics saw. `selector` picks one cluster out of a shared server."""
+    telemetry = Telemetry(selector=selector) if selector else Telemetry()
+    still_open: dict[str, Attempt] = {}
+    for from_s in range(int(start_s // HOUR_S * HOUR_S), int(end_s), CHUNK_HOURS * HOUR_S):
+        to_s = min(-(-end_s // HOUR_S) * HOUR_S, from_s + CHUNK_HOURS * HOUR_S)
+        # The hour before shows the pods that went just as the last chunk ended.
+        hours = Hours(server, telemetry, from_s - HOUR_S, to_s)
+        scrapes_s = _scrapes(hours)
+        if len(scrapes_s) < 2:
+            continue
+        interval_s = min(LONGEST_INTERVAL_S, median_low(b - a for a, b in pairwise(scrapes_s)))
+        pods, rejected = _pods(hours)
+        node_labels = _node_labels(hours)
+        # These went while nothing was looking.
+        attempts = [_gone(attempt) for uid, attempt in still_open.items() if uid not in pods]
+        for uid, pod in sorted(pods.items()):
+            gpus, gpu_type = _gpus(hours, pod, node_labels, scheduler)
+            if not gpus:
+                continue
+            is_gone = scrapes_s[-1] - pod.seen_s > 2 * interval_s
+            if attempt := _attempt(cluster_name, uid, pod, is_gone):
+                attempts.append(attempt._replace(gpus=gpus, gpu_type=gpu_type))
+            else:
+                rejected += 1
+        still_open = {attempt.attempt_key: attempt for attempt in attempts if attempt.is_open}
+        if rejected:
+            hours.warn("prom_pods_unusable")
+        # With pods missing, the time is not covered.
+        spans = [] if rejected else joined(((time_s, time_s + interval_s) for time_s in scrapes_s), 1.5 * interval_s)
+        clipped = [(max(a, start_s, from_s), min(b, end_s, to_s)) for a, b in spans]
+        coverage = [Coverage(cluster_name, "jobs", "kube-state-metrics", a, b) for a, b in clipped if a < b]
+        yield Batch(attempts=attempts, coverage=coverage, rejected=rejected, warnings=list(hours.warnings.values()))
+
+
+def _scrapes(hours: Hours) -> list[float]:
+    """Return about one time a minute at which pods were exported. Few series are read, since there may be millions."""
+    exported = hours.ask(Query("count by (instance) (count_over_time($[HOUR]))", _REQUESTS))
+    hours_s = {hour_s for _, hour_s in exported}
+    by_step: dict[float, float] = {}
+    for metric, matcher in (("kube_node_info", ""), (_REQUESTS, _EXTENDED)) if hours_s else ():
+        query = Query("max by (instance) (timestamp($))", metric, (matcher, hours.telemetry.selector))
+        for _, points in hours.server.hourly(query, hours.start_s, hours.end_s, 60):
+            by_step |= {step_s: max(time_s, by_step.get(step_s, 0)) for step_s, time_s in points}
+    return sorted({time_s for time_s in by_step.values() if time_s // HOUR_S * HOUR_S in hours_s})
+
+
+def _own(labels: Labels, name: str) -> str:
+    return labels[f"exported_{name}"] or labels[name]
+
+
+def _pods(hours: Hours) -> tuple[dict[str, _Pod], int]:
+    """Return the pods that ask for any extended resource, and how many more have no uid."""
+
+    def ask(template: str, metric: str, *matchers: str) -> list[tuple[Labels, float]]:
+        found = hours.ask(Query(template, metric, matchers, ("namespace", "uid")))
+        return [(labels, value) for (labels, _), value in sorted(found.items(), key=lambda item: item[0][1])]
+
+    pods: dict[str, _Pod] = {}
+    nameless = set()
+    for metric in (_REQUESTS, "kube_pod_init_container_resource_requests"):
+        for labels, count in ask(_LAST, metric, _EXTENDED):
+            if not labels["uid"]:
+                nameless.add((_own(labels, "namespace"), _own(labels, "pod")))
+                continue
+            pod = pods.setdefault(labels["uid"], _Pod(_own(labels, "namespace"), _own(labels, "pod")))
+            pod.node = _own(labels, "node") or pod.node
+            pod.requests[metric != _REQUESTS, _own(labels, "container")][labels["resource"]] = count
+        for labels, seen_s in ask(f"max_over_time(timestamp($){_STEPS})", metric, _EXTENDED, 'uid!=""'):
+            if labels["uid"] in pods:
+                pods[labels["uid"]].seen_s = max(seen_s, pods[labels["uid"]].seen_s)
+    uids = sorted(pods)
+    for at in range(0, len(uids), _PODS_PER_QUERY):
+        some = one_of("uid", uids[at : at + _PODS_PER_QUERY])
+        for name in _TIMES:
+            for labels, time_s in ask(f"{_LAST} > 0", f"kube_pod_{name}", some):
+                pods[labels["uid"]].times_s[name] = time_s
+        ended = f"min_over_time(timestamp($ == 1){_STEPS})"
+        for labels, time_s in ask(ended, "kube_pod_status_phase", some, 'phase=~"Succeeded|Failed"'):
+            pods[labels["uid"]].phase = labels["phase"]
+            pods[labels["uid"]].times_s.setdefault("seen_ended", time_s)
+        for metric in ("kube_pod_status_reason", "kube_pod_container_status_terminated_reason"):
+            for labels, _ in ask(f"{_LAST} == 1", metric, some):
+                pods[labels["uid"]].reasons.add(labels["reason"])
+        for metric in ("kube_pod_labels", "kube_pod_annotations"):
+            for labels, _ in ask(_LAST, metric, some):
+                pods[labels["uid"]].tags |= labels
+    return pods, len(nameless)
+
+
+def _node_labels(hours: Hours) -> dict[str, dict[str, str]]:
+    found = hours.ask(Query(_LAST, "kube_node_labels", split_by=("node",)))
+    return {
+        _own(labels, "node"): {name: value for name, value in labels.items() if name.startswith("label_")}
+        for labels, _ in sorted(found, key=lambda key: key[1])
+    }
+
+
+def _gpus(
+    hours: Hours, pod: _Pod, node_labels: dict[str, dict[str, str]], scheduler: Scheduler
+) -> tuple[float, str | None]:
+    """A pod holds the sum of its containers, or its largest init container if that is more."""
+    labels = node_labels.get(pod.node, {})
+    held = [(is_init, *physical_gpus(asked, labels, scheduler)) for (is_init, _), asked in sorted(pod.requests.items())]
+    gpus = max([sum(n for is_init, n, _ in held if not is_init), *(n for is_init, n, _ in held if is_init)])
+    is_unsure = any(
+        has_unknown_share(asked, labels) or ("nvidia_com_gpu" in asked and not labels)
+        for asked in pod.requests.values()
+    )
+    if gpus and pod.node and is_unsure:
+        hours.warn("prom_no_node_labels")
+    return gpus, next((gpu_type for _, _, gpu_type in held if gpu_type), None)
+
+
+def _attempt(cluster_name: str, uid: str, pod: _Pod, is_gone: bool) -> Attempt | None:
+    """Return None for a pod that ran at some unknown time."""
+    times_s = pod.times_s
+    start_s = times_s.get("status_scheduled_time") or times_s.get("start_time")
+    if not pod.seen_s or (pod.node and start_s is None):
+        return None
+    # A pod on a dead node stays listed long after its deletion was due.
+    deleted_s = times_s.get("deletion_timestamp", float("inf"))
+    end_s, is_open = min(pod.seen_s, deleted_s), not (pod.phase or is_gone or deleted_s <= pod.seen_s)
+    if pod.phase:
+        # The completion time is there as soon as any one container has ended.
+        end_s = min(end_s, times_s.get("completion_time", times_s["seen_ended"]))
+    failure = next((outcome for reason, outcome in _FAILURES.items() if reason in pod.reasons), None)
+    if is_open:
+        outcome = "pending" if start_s is None else "running"
+    elif pod.phase == "Succeeded":
+        outcome = "completed"
+    elif failure and (pod.phase or failure != "out_of_memory"):
+        outcome = failure
+    elif "deletion_timestamp" in times_s and (not pod.phase or deleted_s - end_s <= _GRACE_S):
+        # Deleting a running pod fails its containers.
+        outcome = "cancelled"
+    else:
+        outcome = "failed" if pod.phase else "unknown"
+    tags = Labels(pod.tags)
+    labels = {name.removeprefix("label_"): value for name, value in sorted(tags.items()) if name.startswith("label_")}
+    return Attempt(
+        cluster_name,
+        uid,
+        job_id=f"{pod.namespace}/{tags.first(_GANGS) or pod.name}",
+        outcome=outcome,
+        submit_s=times_s.get("created"),
+        queued_s=times_s.get("created"),
+        start_s=start_s,
+        end_s=max(end_s, start_s or 0),
+        is_open=is_open,
+        nodes=pod.node or None,
+        gpus=None,
+        job_name=tags.first(_GANGS) or pod.name,
+        account=pod.namespace,
+        partition_name=tags.first(_QUEUES) or None,
+        pod=f"{pod.namespace}/{pod.name}",
+        labels=json.dumps(labels, ensure_ascii=False) if labels else None,
+    )
+
+
+def _gone(attempt: Attempt) -> Attempt:
+    return attempt._replace(is_open=False, outcome="unknown")
