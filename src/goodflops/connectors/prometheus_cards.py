@@ -58,6 +58,16 @@ def interval_s(series: Sequence[Samples]) -> float | None:
     return min(LONGEST_INTERVAL_S, median_low(gap for gap in gaps_s if gap < 1.75 * short_s))
 
 
+def steady_interval_s(means_s: Sequence[float]) -> float | None:
+    """Return the scrape interval if most of an hour's twelve mean intervals agree; a missed scrape lengthens one."""
+    shortest_s = min(means_s)
+    steady_s = [mean_s for mean_s in means_s if mean_s <= 1.04 * shortest_s]
+    if len(steady_s) < 9 or shortest_s <= 0:
+        return None
+    middle_s = median_low(steady_s)
+    return round(middle_s) if abs(middle_s - round(middle_s)) < 0.015 * middle_s else middle_s
+
+
 def swept(series: Sequence[tuple[Part, float, Samples]], is_of_card: bool) -> list[Share]:
     """Share out raw samples, given with their scrape interval. Each holds until the next is due."""
     tracks = []

@@ -16,6 +16,8 @@ from goodflops.spec.telemetry import Telemetry
 SeriesHour = tuple[Labels, float]
 
 _SERIES_PER_QUERY = 100
+# What tells apart the series of one device.
+_LAST_SPLITS = ("GPU_I_ID", "engine", *named.SCRAPE, *named.REPLICA, *named.HOLDER)
 
 
 class Hours:
@@ -49,7 +51,8 @@ class Hours:
         template = template.replace("LOW", repr(metric.low)).replace("HIGH", repr(metric.high))
         return Query(template, metric.name, (metric.selector, *matchers), self.host_labels)
 
-    def ask(self, query: Query) -> dict[SeriesHour, float]:
+    def ask(self, query: Query, step_s: int = HOUR_S) -> dict[SeriesHour, float]:
+        """Return the value at the end of each step, by the series and the step's start."""
         if query.metric not in self.present:
             return {}
         window = self.server.window(HOUR_S)
@@ -57,8 +60,8 @@ class Hours:
         template = template.replace("[BEFORE]", f"{window} offset {HOUR_S * 1000 + 1}ms")
         query = replace(query, template=template, matchers=(*query.matchers, self.telemetry.selector))
         return {
-            (labels, time_s - HOUR_S): value
-            for labels, points in self.server.hourly(query, self.start_s, self.end_s)
+            (labels, time_s - step_s): value
+            for labels, points in self.server.hourly(query, self.start_s, self.end_s, step_s)
             for time_s, value in points
         }
 
@@ -108,7 +111,7 @@ class Hours:
             if all(name in labels for labels in like)
         ]
         query = self.query(f"$[{HOUR_S + before_s + 1}s]", metric, self.telemetry.selector, *narrow)
-        query = replace(query, split_by=(*self.host_labels, *self.device_labels))
+        query = replace(query, split_by=(*self.host_labels, *self.device_labels, *_LAST_SPLITS))
         return [
             (labels, [sample for sample in samples if hour_s - before_s <= sample[0] < hour_s + HOUR_S])
             for labels, samples in self.server.at(query, hour_s + HOUR_S)

@@ -26,23 +26,27 @@ _PODS_PER_QUERY = 300
 # Kubernetes' default; a deletion timestamp is the end of the grace period.
 _GRACE_S = 30
 _TIMES = ("created", "status_scheduled_time", "start_time", "completion_time", "deletion_timestamp")
+# In the order in which the reader of live pods takes them, so that a gang has one name.
 _GANGS = (
-    "annotation_scheduling_k8s_io_group_name",
-    "annotation_scheduling_volcano_sh_group_name",
     "label_kueue_x_k8s_io_pod_group_name",
+    "label_jobset_sigs_k8s_io_jobset_name",
+    "label_training_kubeflow_org_job_name",
+    "label_volcano_sh_job_name",
     "label_scheduling_x_k8s_io_pod_group",
     "annotation_kueue_x_k8s_io_workload",
+    "annotation_scheduling_k8s_io_group_name",
+    "annotation_scheduling_volcano_sh_group_name",
 )
 _QUEUES = (
+    "label_kueue_x_k8s_io_queue_name",
+    "label_kueue_x_k8s_io_local_queue_name",
     "annotation_scheduling_volcano_sh_queue_name",
     "label_volcano_sh_queue_name",
-    "label_kueue_x_k8s_io_queue_name",
 )
 _FAILURES = {
     "OOMKilled": "out_of_memory",
     "NodeLost": "node_fail",
     "Shutdown": "node_fail",
-    "UnexpectedAdmissionError": "node_fail",
     "Evicted": "preempted",
 }
 
@@ -107,6 +111,8 @@ def _scrapes(hours: Hours) -> list[float]:
         query = Query("max by (instance) (timestamp($))", metric, (matcher, hours.telemetry.selector))
         for _, points in hours.server.hourly(query, hours.start_s, hours.end_s, 60):
             by_step |= {step_s: max(time_s, by_step.get(step_s, 0)) for step_s, time_s in points}
+        if by_step:
+            break
     return sorted({time_s for time_s in by_step.values() if time_s // HOUR_S * HOUR_S in hours_s})
 
 
@@ -206,7 +212,7 @@ def _attempt(cluster_name: str, uid: str, pod: _Pod, is_gone: bool) -> Attempt |
     return Attempt(
         cluster_name,
         uid,
-        job_id=f"{pod.namespace}/{tags.first(_GANGS) or pod.name}",
+        job_id=f"{pod.namespace}/{_group(tags) or pod.name}",
         outcome=outcome,
         submit_s=times_s.get("created"),
         queued_s=times_s.get("created"),
@@ -215,12 +221,20 @@ def _attempt(cluster_name: str, uid: str, pod: _Pod, is_gone: bool) -> Attempt |
         is_open=is_open,
         nodes=pod.node or None,
         gpus=None,
-        job_name=tags.first(_GANGS) or pod.name,
+        job_name=_group(tags) or pod.name,
         account=pod.namespace,
         partition_name=tags.first(_QUEUES) or None,
         pod=f"{pod.namespace}/{pod.name}",
         labels=json.dumps(labels, ensure_ascii=False) if labels else None,
     )
+
+
+def _group(tags: Labels) -> str:
+    """Kueue's Workload for a Job goes by the Job's name. A group that Volcano made up is no gang."""
+    is_kueues = any("_kueue_x_k8s_io_" in name for name in tags)
+    job = tags.first(("label_batch_kubernetes_io_job_name", "label_job_name")) if is_kueues else ""
+    group = tags.first(name for name in _GANGS if name.startswith("label_")) or job or tags.first(_GANGS)
+    return "" if group.startswith("podgroup-") else group
 
 
 def _gone(attempt: Attempt) -> Attempt:

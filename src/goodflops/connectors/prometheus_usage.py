@@ -21,9 +21,9 @@ NodeHour = tuple[str, float]
 _BUCKET_S = cards.LONGEST_INTERVAL_S
 # A second short of the hour, so that every server takes the same twelve steps.
 _BUCKETS = f"[{HOUR_S - 1}s:{_BUCKET_S}s]"
-# With more missing, the server's estimate of the scrape interval may be too long.
-_NEARLY_WHOLE_S = 0.9 * HOUR_S
 _CARDS_PER_FETCH = 400
+# timestamp() is slow, and one card tells its target's interval. A target without that card is read raw.
+_FIRST_CARD = ('gpu=~"0|"', 'gpu_id=~"0|"', 'id=~"0|"')
 
 
 @dataclass
@@ -109,10 +109,11 @@ class _Reader:
         """By target. The last samples of two buckets lie as many intervals apart as the second has samples."""
         count = f"count_over_time(${self.hours.server.window(_BUCKET_S)})"
         mean = f"(timestamp($) - timestamp($ offset {_BUCKET_S}s)) / {count}"
-        # A missed scrape lengthens a bucket's mean, so take one of the shortest.
-        template = f"min {self.by_target} (quantile_over_time(0.1, ({mean}){_BUCKETS}))"
-        found = self.hours.ask(self.hours.query(template, self.metric))
-        return {key: round(s) if abs(s - round(s)) < 0.015 * s else s for key, s in found.items() if s > 0}
+        query = self.hours.query(f"min {self.by_target} ({mean})", self.metric, *_FIRST_CARD)
+        means_s = defaultdict(list)
+        for (target, time_s), mean_s in self.hours.ask(query, _BUCKET_S).items():
+            means_s[target, time_s // HOUR_S * HOUR_S].append(mean_s)
+        return {key: step_s for key, some in means_s.items() if (step_s := cards.steady_interval_s(some))}
 
     @cached_property
     def unbroken(self) -> dict[SeriesHour, float]:
@@ -129,11 +130,10 @@ class _Reader:
             if key in self.polluted or key not in self.sums or not step_s:
                 return None
             rolled.append((one, self.counts[key] * step_s, self.sums[key] / self.counts[key], step_s))
-        is_alone = len(rolled) == 1
-        if all(span_s >= (_NEARLY_WHOLE_S if is_alone else HOUR_S - step_s) for _, span_s, _, step_s in rolled):
+        if len(rolled) == 1 or all(span_s >= HOUR_S - step_s for _, span_s, _, step_s in rolled):
             span_s = min(HOUR_S, max(span_s for _, span_s, _, _ in rolled))
             return cards.shares([(one.part, mean) for one, _, mean, _ in rolled], span_s, self.is_of_card)
-        if is_alone or len({one.part.slice_name for one in series}) > 1:
+        if len({one.part.slice_name for one in series}) > 1:
             return None
         for target in dict.fromkeys(one.target for one in series):
             turns = [item for item in rolled if item[0].target == target]
@@ -159,6 +159,6 @@ class _Reader:
                 (one.part, step_s, valid(self.metric, raw[one.labels, hour_s]))
                 for one in series
                 # A lone sample of an unknown interval vouches for no time.
-                if (step_s := steps_s[one.target] or self.intervals_s.get((one.target, hour_s)))
+                if (step_s := steps_s[one.target])
             ]
             self._add(found[node, hour_s], cards.swept(tracks, self.is_of_card))
