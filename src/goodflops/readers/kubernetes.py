@@ -1,0 +1,161 @@
+"""Files saved from `kubectl get -o json` or `-o yaml`."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from ruamel.yaml import YAML
+from ruamel.yaml.error import YAMLError
+
+from goodflops.readers.json_stream import JsonStream
+from goodflops.readers.kubernetes_fields import latest
+from goodflops.readers.kubernetes_jobs import JobRecorder
+from goodflops.readers.kubernetes_nodes import NodeRecorder
+from goodflops.readers.kubernetes_objects import Node, Snapshot
+from goodflops.readers.source import Source
+from goodflops.spec.cluster import Scheduler
+from goodflops.spec.errors import GoodflopsError
+from goodflops.spec.messages import Message
+from goodflops.spec.observations import Batch
+
+SOURCE_NAME = "kubernetes"
+
+_HEAD_CHARS = 2**16
+_JSON_MARK = re.compile(r'"apiVersion"\s*:\s*"(v1|[\w.-]+/v\d\w*)"')
+_YAML_MARK = re.compile(r"""^(- |  )?apiVersion: +["']?(v1|[\w.-]+/v\d\w*)["']?\s*$""", re.MULTILINE)
+
+
+def is_kubernetes(source: Source) -> bool:
+    head = _head(source)
+    return bool((_JSON_MARK if _is_json(head) else _YAML_MARK).search(head))
+
+
+def last_listed_s(known: Batch) -> float | None:
+    return latest(*(one.end_s for one in known.coverage if (one.kind, one.source) == ("jobs", SOURCE_NAME)))
+
+
+def read_kubernetes_files(sources: list[Source], cluster_name: str, scheduler: Scheduler, known: Batch) -> Batch:
+    """A file may hold one namespace only, so what it lacks is never taken for deleted."""
+    batch = Batch()
+    dated: list[tuple[float, Snapshot]] = []
+    nodes: dict[str, Node] = {}
+    for source in sources:
+        snapshots = _snapshots(source)
+        for snapshot in snapshots:
+            batch.rejected += len(snapshot.unread)
+            batch.warnings += snapshot.warnings()
+            if snapshot.latest_s is not None:
+                dated.append((snapshot.latest_s, snapshot))
+            elif snapshot.nodes or snapshot.gangs:
+                nodes |= snapshot.nodes
+                batch.warnings.append(Message("k8s_undated_file", file=source.name))
+        if not any(one.pods or one.nodes or one.gangs for one in snapshots):
+            batch.warnings.append(Message("k8s_nothing_in_file", file=source.name))
+    dated.sort(key=lambda pair: pair[0])
+    # Each pod takes its node's labels from the last sighting up to its own, or else from the first one after.
+    for _, snapshot in reversed(dated):
+        nodes |= snapshot.nodes
+    gangs = {uid: gang for _, snapshot in dated for uid, gang in snapshot.gangs.items()}
+    pods = {uid: pod for _, snapshot in dated for uid, pod in snapshot.pods.items()}
+    listed_s = last_listed_s(known)
+    lacks_pods = listed_s is None and not any(snapshot.has_pods for _, snapshot in dated)
+    jobs, members = JobRecorder(cluster_name, scheduler, known), NodeRecorder(cluster_name, scheduler, known)
+    for at_s, snapshot in dated:
+        nodes |= snapshot.nodes
+        jobs.use_nodes(nodes)
+        for node in snapshot.nodes.values():
+            members.see(node, at_s, listed_s)
+        jobs.see_pods(snapshot.pods.values(), (gangs | snapshot.gangs).values(), at_s)
+        waiting = [gang for gang in snapshot.gangs.values() if not (lacks_pods and jobs.stand_in_for_pods(gang, at_s))]
+        jobs.see_waits(waiting, pods.values(), at_s)
+    jobs.move_rows(batch)
+    members.move_rows(batch)
+    if lacks_pods and gangs:
+        batch.warnings.append(Message("k8s_gangs_without_pods"))
+    if any(row.is_open for row in batch.attempts):
+        batch.warnings.append(Message("k8s_file_moment"))
+    return batch
+
+
+def _head(source: Source) -> str:
+    return next(source.chunks(), b"")[:_HEAD_CHARS].decode(errors="replace")
+
+
+def _is_json(head: str) -> bool:
+    return head.lstrip().startswith(("{", "["))
+
+
+def _snapshots(source: Source) -> list[Snapshot]:
+    """Each list is a moment of its own, since listings may be appended to one file. Loose objects share one."""
+    loose = Snapshot()
+    snapshots = [loose]
+    for document, listed in _json_documents(source) if _is_json(_head(source)) else _yaml_documents(source):
+        if listed:
+            snapshots.append(listed)
+        elif isinstance(document, dict) and "object" in document:
+            is_deleted = document.get("type") == "DELETED"
+            if document.get("type") not in ("BOOKMARK", "ERROR"):
+                loose.add(document["object"], is_deleted=is_deleted)
+        elif document is not None:
+            loose.add(document)
+    return snapshots
+
+
+def _listing(items: list[Any], kind: object) -> Snapshot:
+    snapshot = Snapshot()
+    for item in items:
+        snapshot.add(item, _item_kind(kind))
+    return snapshot
+
+
+def _item_kind(list_kind: object) -> str:
+    return list_kind.removesuffix("List") if isinstance(list_kind, str) else ""
+
+
+def _yaml_documents(source: Source) -> Iterator[tuple[Any, Snapshot | None]]:
+    try:
+        documents = list(YAML(typ="safe").load_all(source.text()))
+    except (YAMLError, ValueError, TypeError, RecursionError) as error:
+        # The parser's own words quote the file, where a pod's environment may hold a secret.
+        mark = getattr(error, "problem_mark", None)
+        raise GoodflopsError("k8s_bad_yaml", source.name, mark and mark.line + 1) from None
+    for document in documents:
+        if isinstance(document, dict) and isinstance(document.get("items"), list):
+            yield None, _listing(document["items"], document.get("kind"))
+        else:
+            yield (None, _listing(document, "")) if isinstance(document, list) else (document, None)
+
+
+def _json_documents(source: Source) -> Iterator[tuple[Any, Snapshot | None]]:
+    stream = JsonStream(source)
+    while stream.peek():
+        document: dict[str, Any] = {}
+        listed: Snapshot | None = None
+        # The items of a typed list wait for its kind, which may come after them.
+        untyped: list[Any] = []
+        if stream.take("["):
+            listed = _json_items(stream, "", untyped)
+        else:
+            stream.expect("{")
+            for _ in stream.members("}"):
+                key = str(stream.value())
+                stream.expect(":")
+                if key == "items" and stream.take("["):
+                    listed = _json_items(stream, _item_kind(document.get("kind")), untyped)
+                else:
+                    document[key] = stream.value()
+        for item in untyped:
+            assert listed
+            listed.add(item, _item_kind(document.get("kind")))
+        yield document, listed
+
+
+def _json_items(stream: JsonStream, kind: str, untyped: list[Any]) -> Snapshot:
+    snapshot = Snapshot()
+    for _ in stream.members("]"):
+        item = stream.value()
+        if kind or (isinstance(item, dict) and "kind" in item):
+            snapshot.add(item, kind)
+        else:
+            untyped.append(item)
+    return snapshot

@@ -1,0 +1,97 @@
+"""Turns sightings of nodes into memberships and outages."""
+
+from collections.abc import Container
+
+from goodflops.readers.kubernetes_gpus import gpus_by_resource, node_gpus, type_of
+from goodflops.readers.kubernetes_objects import Node
+from goodflops.spec.cluster import Scheduler
+from goodflops.spec.observations import Batch, Membership, NodeEvent
+
+_CAUSES = ("down", "drained")
+
+
+class NodeRecorder:
+    def __init__(self, cluster_name: str, scheduler: Scheduler, known: Batch) -> None:
+        self._cluster = cluster_name
+        self._scheduler = scheduler
+        # Slurm's memberships have no GPUs, and its events are its own to close.
+        self._members = {one.node: one for one in known.memberships if one.is_open and one.gpus is not None}
+        self._outages = {
+            (one.node, one.cause): one for one in known.node_events if one.end_s is None and one.node in self._members
+        }
+        self._new_members: dict[tuple[str, float], Membership] = {}
+        self._new_outages: dict[tuple[str | None, float, str], NodeEvent] = {}
+
+    def see(self, node: Node, at_s: float, looked_s: float | None) -> None:
+        """`looked_s` is when all nodes were last listed."""
+        before = self._members.get(node.name)
+        created_s = node.created_s or at_s
+        at_s = max(at_s, created_s)
+        if at_s < (before.end_s if before else looked_s or 0):
+            # Old news, whose outages may have ended since. A node that is already in the ledger needs no row.
+            if not before and (gpus := self._gpus(node))[0]:
+                self._put(Membership(self._cluster, node.name, created_s, at_s, False, *gpus))
+            return
+        if before and node.created_s and node.created_s > before.end_s:
+            self.lose(node.name)
+            before = None
+        gpus = self._gpus(node)
+        if before and not gpus[0] and self._gpus_by_resource(dict.fromkeys(node.capacity, 1), node):
+            # The device plugin is down, and the cards are still there.
+            gpus = before.gpus or 0, before.gpu_type
+        if not gpus[0]:
+            self.lose(node.name)
+            return
+        start_s = before.start_s if before else max(created_s, looked_s or 0)
+        if before and before.gpus != gpus[0]:
+            self._put(before._replace(is_open=False))
+            start_s = before.end_s
+        gpu_type = gpus[1] or (before.gpu_type if before else None)
+        self._put(Membership(self._cluster, node.name, start_s, at_s, True, gpus[0], gpu_type))
+        seen_s = before.end_s if before else start_s
+        if node.ready:
+            began_s = None if node.ready.is_true else node.ready.changed_s or at_s
+            self._set_outage(node, "down", began_s, node.ready.changed_s or seen_s, node.ready.reason or "NotReady")
+        self._set_outage(node, "drained", (node.cordoned_s or at_s) if node.is_cordoned else None, seen_s, "cordoned")
+
+    def lose(self, name: str) -> None:
+        """End a node's rows when it was last seen."""
+        if before := self._members.get(name):
+            self._put(before._replace(is_open=False))
+            for cause in _CAUSES:
+                self._end_outage(name, cause, before.end_s)
+
+    def lose_all_but(self, names: Container[str]) -> None:
+        for name in [name for name in self._members if name not in names]:
+            self.lose(name)
+
+    def move_rows(self, batch: Batch) -> None:
+        batch.memberships += self._new_members.values()
+        batch.node_events += self._new_outages.values()
+        self._new_members, self._new_outages = {}, {}
+
+    def _gpus_by_resource(self, capacity: dict[str, float], node: Node) -> dict[str, float]:
+        return gpus_by_resource(capacity, node.labels, self._scheduler)
+
+    def _gpus(self, node: Node) -> tuple[float, str | None]:
+        gpus = node_gpus(node.capacity, node.labels, self._scheduler)
+        return float(gpus and (node.cards or gpus)), type_of(self._gpus_by_resource(node.capacity, node), node.labels)
+
+    def _put(self, member: Membership) -> None:
+        self._new_members[member.node, member.start_s] = member
+        if member.is_open:
+            self._members[member.node] = member
+        else:
+            self._members.pop(member.node, None)
+
+    def _set_outage(self, node: Node, cause: str, began_s: float | None, ended_s: float, reason: str) -> None:
+        if began_s is None:
+            self._end_outage(node.name, cause, ended_s)
+        else:
+            fresh = NodeEvent(self._cluster, node.name, began_s, None, cause, reason)
+            outage = self._outages.setdefault((node.name, cause), fresh)
+            self._new_outages[node.name, outage.start_s, cause] = outage
+
+    def _end_outage(self, name: str, cause: str, end_s: float) -> None:
+        if outage := self._outages.pop((name, cause), None):
+            self._new_outages[name, outage.start_s, cause] = outage._replace(end_s=max(end_s, outage.start_s))

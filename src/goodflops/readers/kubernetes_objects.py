@@ -1,0 +1,369 @@
+"""Pods, nodes and gangs, cut down to what the ledger needs. Environment variables and annotations are left behind."""
+
+import json
+import re
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from goodflops.readers.kubernetes_fields import BadField, Condition, Fields, latest, true_since_s
+from goodflops.spec import limits
+from goodflops.spec.messages import Message
+
+KUEUE, VOLCANO = "kueue.x-k8s.io", "scheduling.volcano.sh"
+_GROUP_LABELS = (
+    f"{KUEUE}/pod-group-name",
+    "jobset.sigs.k8s.io/jobset-name",
+    "training.kubeflow.org/job-name",
+    "volcano.sh/job-name",
+    "scheduling.x-k8s.io/pod-group",
+)
+_GANG_NAMES = (f"{KUEUE}/workload", f"{KUEUE}/pod-group-name", "scheduling.k8s.io/group-name", f"{VOLCANO}/group-name")
+_QUEUE_NAMES = (f"{KUEUE}/queue-name", f"{KUEUE}/local-queue-name", f"{VOLCANO}/queue-name", "volcano.sh/queue-name")
+_CARD_REGISTER = re.compile(r"hami\.io/node-.*register.*|volcano\.sh/node-vgpu-register")
+
+
+class Container(NamedTuple):
+    # main, init or sidecar.
+    role: str
+    requests: tuple[tuple[str, float], ...]
+
+
+class Demand(NamedTuple):
+    """The devices that a pod asks for, and the nodes on which it may have them."""
+
+    containers: tuple[Container, ...]
+    selector: tuple[tuple[str, str], ...] = ()
+
+
+class Owner(NamedTuple):
+    kind: str = ""
+    name: str = ""
+
+
+@dataclass(frozen=True)
+class Pod:
+    uid: str
+    namespace: str
+    name: str
+    labels: dict[str, str]
+    owner: Owner
+    # The job that its labels name, and its Workload or PodGroup.
+    group: str
+    gang_name: str
+    queue: str
+    demand: Demand
+    has_claims: bool
+    is_gated: bool
+    limit_s: float | None
+    node: str
+    phase: str
+    reason: str
+    conditions: dict[str, Condition]
+    exit_reasons: frozenset[str]
+    was_signalled: bool
+    created_s: float
+    scheduled_s: float | None
+    # None unless it has succeeded or failed.
+    finished_s: float | None
+    has_exact_finish: bool
+    delete_asked_s: float | None
+    # When it left the API server.
+    gone_s: float | None
+
+
+@dataclass(frozen=True)
+class Node:
+    name: str
+    labels: dict[str, str]
+    capacity: dict[str, float]
+    # As HAMi or Volcano registered them, since they multiply the capacity.
+    cards: int
+    created_s: float | None
+    ready: Condition | None
+    is_cordoned: bool
+    cordoned_s: float | None
+
+
+@dataclass(frozen=True)
+class Gang:
+    """A Kueue Workload or a Volcano PodGroup."""
+
+    api: str
+    uid: str
+    namespace: str
+    name: str
+    owner: Owner
+    queue: str
+    # With the number of pods that have each.
+    demands: tuple[tuple[Demand, float], ...]
+    flavor: str
+    # Its pods exist while it waits.
+    is_made_from_pods: bool
+    is_waiting: bool
+    created_s: float | None
+    # When its latest wait began, if it tells.
+    queued_s: float | None
+    admitted_s: float | None = None
+    evicted: Condition | None = None
+    finished: Condition | None = None
+
+    @property
+    def group(self) -> str:
+        return self.name if self.api == KUEUE and self.is_made_from_pods else self.owner.name or self.name
+
+
+@dataclass
+class Snapshot:
+    """Objects as they stood at one moment."""
+
+    pods: dict[str, Pod] = field(default_factory=dict)
+    nodes: dict[str, Node] = field(default_factory=dict)
+    gangs: dict[str, Gang] = field(default_factory=dict)
+    # The latest time that any object shows, with or without GPUs.
+    latest_s: float | None = None
+    has_pods: bool = False
+    # Each with its name and the field at fault.
+    unread: list[str] = field(default_factory=list)
+    # Their UIDs and names, lest they be taken for deleted.
+    unread_keys: set[str] = field(default_factory=set)
+
+    def add(self, value: object, kind: str = "", is_deleted: bool = False) -> Pod | Node | Gang | None:
+        """Keep an object if it is of use. The items of a typed list have no `kind` of their own."""
+        name = uid = ""
+        found: Pod | Node | Gang | None = None
+        try:
+            item = Fields(value, "items")
+            name, uid = item["metadata"].text("name"), item["metadata"].text("uid")
+            kind, api = item.text("kind") or kind, item.text("apiVersion").partition("/")[0]
+            if kind not in ("", "Pod", "Node", "Workload", "PodGroup"):
+                return None
+            if not (kind and name):
+                raise BadField("name" if kind else "kind")
+            shown_s = _latest_s(item)
+            if kind == "Pod":
+                self.has_pods = True
+                if found := _pod(item, shown_s if is_deleted else None):
+                    self.pods[found.uid] = found
+            elif kind == "Node":
+                found = self.nodes[name] = _node(item)
+            elif api in (KUEUE, VOLCANO):
+                found = _workload(item) if api == KUEUE else _pod_group(item)
+                self.gangs[found.uid] = found
+        except BadField as error:
+            self.unread.append(f"{name or '?'} ({error})")
+            self.unread_keys |= {name, uid}
+            return None
+        self.latest_s = latest(self.latest_s, shown_s)
+        return found
+
+    def warnings(self) -> list[Message]:
+        return [Message("k8s_unread_objects", count=len(self.unread), names=self.unread)] if self.unread else []
+
+
+def _delete_asked_s(metadata: Fields) -> float | None:
+    # The timestamp is the end of the grace period, which may lie ahead.
+    due_s = metadata.time_s("deletionTimestamp")
+    return due_s and due_s - (metadata.quantity("deletionGracePeriodSeconds") or 0)
+
+
+def _states(status: Fields) -> list[Fields]:
+    return [one["state"] for name in ("initContainerStatuses", "containerStatuses") for one in status.each(name)]
+
+
+def _latest_s(item: Fields) -> float | None:
+    metadata, status = item["metadata"], item["status"]
+    return latest(
+        metadata.time_s("creationTimestamp"),
+        _delete_asked_s(metadata),
+        status.time_s("startTime"),
+        *(one.time_s("time") for one in metadata.each("managedFields")),
+        *(
+            one.time_s(name)
+            for one in status.each("conditions")
+            for name in ("lastTransitionTime", "lastHeartbeatTime")
+        ),
+        *(state["running"].time_s("startedAt") for state in _states(status)),
+        *(state["terminated"].time_s("finishedAt") for state in _states(status)),
+    )
+
+
+def _first(values: dict[str, str], names: tuple[str, ...]) -> str:
+    return next((values[name] for name in names if values.get(name)), "")
+
+
+def _owner(metadata: Fields) -> Owner:
+    owners = sorted(metadata.each("ownerReferences"), key=lambda owner: owner.raw.get("controller") is not True)
+    return Owner(owners[0].text("kind"), owners[0].text("name")) if owners else Owner()
+
+
+def _uid(metadata: Fields) -> str:
+    return metadata.text("uid") or "/".join(metadata.text(key) for key in ("namespace", "name", "creationTimestamp"))
+
+
+def _container(role: str, requests: dict[str, float]) -> Container:
+    for name, count in requests.items():
+        if count > limits.JOB_GPUS and name.endswith("/gpu"):
+            raise BadField(name)
+    return Container(role, tuple(sorted(requests.items())))
+
+
+def _demand(spec: Fields) -> Demand:
+    roles = [
+        ("sidecar" if one.text("restartPolicy") == "Always" else "init", one) for one in spec.each("initContainers")
+    ]
+    roles += [("main", one) for one in spec.each("containers")]
+    containers = (
+        _container(role, one["resources"].devices("limits") | one["resources"].devices("requests"))
+        for role, one in roles
+    )
+    return Demand(tuple(one for one in containers if one.requests), tuple(sorted(spec.texts("nodeSelector").items())))
+
+
+def _pod(item: Fields, gone_s: float | None) -> Pod | None:
+    metadata, spec, status = item["metadata"], item["spec"], item["status"]
+    demand, has_claims = _demand(spec), bool(spec.each("resourceClaims"))
+    if not (demand.containers or has_claims):
+        return None
+    created_s = metadata.time_s("creationTimestamp")
+    if created_s is None:
+        raise BadField("creationTimestamp")
+    labels, conditions, node = metadata.texts("labels"), item.conditions(), spec.text("nodeName")
+    marks = metadata.texts("annotations") | labels
+    scheduled_s = true_since_s(conditions, "PodScheduled") or status.time_s("startTime") or created_s
+    exits = [state["terminated"] for state in _states(status)]
+    exits_s = [one.time_s("finishedAt") for one in exits]
+    has_exact_finish = bool(exits_s) and None not in exits_s
+    finished_s = None
+    if status.text("phase") in ("Succeeded", "Failed"):
+        others_s = [] if has_exact_finish else [one.changed_s for one in conditions.values()]
+        finished_s = latest(created_s, *exits_s, *others_s)
+    delete_asked_s = _delete_asked_s(metadata)
+    if metadata.quantity("deletionGracePeriodSeconds") == 0 and not metadata.raw.get("finalizers"):
+        gone_s = gone_s or delete_asked_s
+    return Pod(
+        uid=_uid(metadata),
+        namespace=metadata.text("namespace") or "default",
+        name=metadata.text("name"),
+        labels=labels,
+        owner=_owner(metadata),
+        group=_first(marks, _GROUP_LABELS),
+        gang_name=_first(marks, _GANG_NAMES),
+        queue=_first(marks, _QUEUE_NAMES),
+        demand=demand,
+        has_claims=has_claims,
+        # Behind Kueue's gates a pod is in its queue, not held.
+        is_gated=any(not gate.text("name").startswith(KUEUE) for gate in spec.each("schedulingGates")),
+        limit_s=spec.quantity("activeDeadlineSeconds"),
+        node=node,
+        phase=status.text("phase"),
+        reason=status.text("reason"),
+        conditions=conditions,
+        exit_reasons=frozenset(one.text("reason") for one in exits),
+        was_signalled=any(one.text("exitCode") in ("137", "143") for one in exits),
+        created_s=created_s,
+        scheduled_s=max(scheduled_s, created_s) if node else None,
+        finished_s=finished_s,
+        has_exact_finish=has_exact_finish,
+        delete_asked_s=delete_asked_s,
+        gone_s=gone_s,
+    )
+
+
+def _registered_cards(annotations: dict[str, str]) -> list[tuple[str, str]]:
+    """Return each card's MiB and type, from JSON or from `id,splits,MiB,cores,type,...:`."""
+    cards = []
+    for text in (text for name, text in annotations.items() if _CARD_REGISTER.fullmatch(name)):
+        if text.startswith("["):
+            try:
+                cards += [(Fields(card).text("devmem"), Fields(card).text("type")) for card in json.loads(text)]
+            except (ValueError, RecursionError):
+                raise BadField("annotations") from None
+        else:
+            rows = [row for card in text.split(":") if len(row := card.split(",")) > 4]
+            # Volcano's has no cores.
+            cards += [(row[2], row[4] if row[3].isdigit() else row[3]) for row in rows]
+    return cards
+
+
+def _node(item: Fields) -> Node:
+    metadata, spec = item["metadata"], item["spec"]
+    labels, cards = metadata.texts("labels"), _registered_cards(metadata.texts("annotations"))
+    if cards:
+        memory_mib, card_type = cards[0]
+        labels = {"accelerator": card_type.replace("NVIDIA-NVIDIA", "NVIDIA")} | labels
+        labels["nvidia.com/gpu.memory"] = memory_mib
+    tainted_s = [one.time_s("timeAdded") for one in spec.each("taints") if one.text("key").endswith("/unschedulable")]
+    written_s = [
+        one.time_s("time")
+        for one in metadata.each("managedFields")
+        if "f:unschedulable" in one["fieldsV1"]["f:spec"].raw
+    ]
+    return Node(
+        name=metadata.text("name"),
+        labels=labels,
+        capacity=dict(_container("main", item["status"].devices("capacity")).requests),
+        cards=len(cards),
+        created_s=metadata.time_s("creationTimestamp"),
+        ready=item.conditions().get("Ready"),
+        is_cordoned=spec.raw.get("unschedulable") is True,
+        cordoned_s=latest(*tainted_s) or latest(*written_s),
+    )
+
+
+def _workload(item: Fields) -> Gang:
+    metadata, spec, conditions = item["metadata"], item["spec"], item.conditions()
+    assigned = {one.text("name"): one for one in item["status"]["admission"].each("podSetAssignments")}
+    demands = []
+    for pods in spec.each("podSets"):
+        count = assigned.get(pods.text("name"), pods).quantity("count") or pods.quantity("count")
+        demands.append((_demand(pods["template"]["spec"]), 1 if count is None else count))
+    flavors = {name for one in assigned.values() for key, name in one.texts("flavors").items() if "/" in key}
+    created_s, owner = metadata.time_s("creationTimestamp"), _owner(metadata)
+    queued_s = created_s
+    if "Evicted" in conditions or "Requeued" in conditions:
+        queued_s = true_since_s(conditions, "Requeued") or true_since_s(conditions, "Evicted")
+    evicted, finished = (
+        one if (one := conditions.get(name)) and one.is_true else None for name in ("Evicted", "Finished")
+    )
+    admitted_s = true_since_s(conditions, "Admitted")
+    return Gang(
+        api=KUEUE,
+        uid=_uid(metadata),
+        namespace=metadata.text("namespace") or "default",
+        name=metadata.text("name"),
+        owner=owner,
+        queue=spec.text("queueName"),
+        demands=tuple(demands),
+        flavor=min(flavors) if len(flavors) == 1 else "",
+        is_made_from_pods=owner.kind in ("Pod", "StatefulSet", "LeaderWorkerSet"),
+        is_waiting=not (admitted_s or finished or spec.raw.get("active") is False),
+        created_s=created_s,
+        queued_s=queued_s,
+        admitted_s=admitted_s,
+        evicted=evicted,
+        finished=finished,
+    )
+
+
+def _pod_group(item: Fields) -> Gang:
+    metadata, spec, status = item["metadata"], item["spec"], item["status"]
+    # The same amounts are repeated under the names that quotas use.
+    needs = {re.sub(r"^(requests|limits)\.", "", name): count for name, count in spec.devices("minResources").items()}
+    has_run = "Scheduled" in item.conditions() or any(
+        status.quantity(key) for key in ("running", "succeeded", "failed")
+    )
+    created_s, owner = metadata.time_s("creationTimestamp"), _owner(metadata)
+    return Gang(
+        api=VOLCANO,
+        uid=_uid(metadata),
+        namespace=metadata.text("namespace") or "default",
+        name=metadata.text("name"),
+        owner=owner,
+        queue=spec.text("queue"),
+        demands=((Demand((_container("main", needs),)), 1),),
+        flavor="",
+        is_made_from_pods=metadata.text("name").startswith("podgroup-"),
+        is_waiting=status.text("phase") in ("", "Pending", "Inqueue"),
+        created_s=created_s,
+        queued_s=None if has_run else created_s,
+    )
