@@ -280,8 +280,8 @@ def _offenders(
     return sorted(offenders, key=lambda offender: (offender.chance, offender.node))
 
 
-# By node and kind, then by device and counter.
-_Counters = dict[tuple[str, str], dict[tuple[str, str], list[Signal]]]
+# By kind, then by node.
+_Counters = dict[str, dict[str, list[Signal]]]
 
 
 def _namer(nodes: Mapping[str, NodeFacts]) -> Callable[[str], str]:
@@ -301,14 +301,16 @@ def _sorted_out(
             if detail.isdecimal() and int(detail):
                 xids[node].append(_Xid(time_s, int(detail), device))
         elif value > 0 and not (kind in _UPSET_BY_REBOOTS and _is_near(outages_of.get(node, ()), time_s)):
-            counters[node, kind][device, detail].append(signal)
+            counters[kind][node].append(signal)
     for own in xids.values():
         own.sort()
     return xids, counters
 
 
 def _is_near(outages: Sequence[Outage], hour_s: float) -> bool:
-    return any(start_s - HOUR_S <= hour_s and (end_s is None or hour_s <= end_s) for _, start_s, end_s, _, _ in outages)
+    return bool(outages) and any(
+        start_s - HOUR_S <= hour_s and (end_s is None or hour_s <= end_s) for _, start_s, end_s, _, _ in outages
+    )
 
 
 def _incidents(xids: list[_Xid]) -> list[_Xid]:
@@ -366,11 +368,15 @@ _OF_THE_SITE = frozenset(("heat", "thermal_throttle_s", "power_brake_s", "link_e
 
 
 def _counter_signs(counters: _Counters, nodes: Mapping[str, NodeFacts]) -> Iterator[WarningSign]:
-    for (node, kind), series in counters.items():
-        if (rule := _RULES.get(kind)) is None:
+    for kind, node, own in ((name, *item) for name in _RULES for item in counters.get(name, {}).items()):
+        rule = _RULES[kind]
+        if len(own) < rule.hours or sum([row.value for row in own]) < rule.total:
             continue
+        series = defaultdict(list)
+        for row in own:
+            series[row.device, row.detail].append(row)
         least = max(rule.total, rule.per_day * nodes[node].days_in_service if node in nodes else 0)
-        # Counters of one kind may count the same errors, so they are never added.
+        # Two counters may count the same errors, so the largest stands for all.
         totals = [(sum(row.value for row in rows), key) for key, rows in series.items() if len(rows) >= rule.hours]
         total, key = max(totals, default=(0, ("", "")))
         if total < least:

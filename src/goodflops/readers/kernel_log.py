@@ -70,9 +70,10 @@ def _is_from_system(prefix: re.Match[str]) -> bool:
         prefix["tag"]
         or prefix["ctime"]
         or prefix["boot"]
-        or (prefix["program"] and (prefix["syslog"] or prefix["program"].endswith("]")))
+        or (prefix["syslog"] and (prefix["program"] or prefix["bare_host"]))
+        or (prefix["program"] or "").endswith("]")
         or _DMESG_ISO.search(prefix["iso"] or "")
-        or prefix.string.startswith("NVRM: ", prefix.end())
+        or (prefix.string.startswith("NVRM: ", prefix.end()) and not prefix["bare_host"] and not prefix["program"])
     )
 
 
@@ -120,6 +121,7 @@ def _faults(source: Source) -> Iterator[tuple[int, str | None, re.Match[str] | N
     heading, before, last = None, "", ""
     named: tuple[int, re.Match[str] | None, re.Match[str]] | None = None
     for number, line in enumerate(source.lines(), 1):
+        line = line.replace("\xa0", " ")
         if line.startswith("-----") and (found := _HEADING.match(f"{before}\n{last}\n{line}")):
             heading = found[1]
         before, last = last, line

@@ -56,7 +56,9 @@ _MARKS = {
     ),
 }
 _MARK_BY_WORDS = {words: kind for kind, texts in _MARKS.items() for words in texts}
-_MARK = re.compile(f"({'|'.join(map(re.escape, _MARK_BY_WORDS))})(?: +(\\d{{1,12}}) to )?")
+_MARK = re.compile(f"({'|'.join(map(re.escape, _MARK_BY_WORDS))})(?: +(\\d{{1,12}})\\b)?")
+_BRACKETS = re.compile(r"\[[^\]]{0,200}\]")
+_DELIMITER = re.compile(r'[|;\t](?! )|"|(?<!:\d\d),')
 _ANY_WORDS = re.compile(r"batch-generator|save-checkpoint|\.\.\. |SLURM_JOB|Peak flops undefined")
 # Ranks print one step within this time of each other.
 _RANK_SKEW_S = 60
@@ -100,7 +102,7 @@ def is_telling(line: str) -> bool:
     if not found and (mark := _MARK.search(line)) and _MARK_BY_WORDS[mark[1]] in ("run", "begin"):
         found = mark if mark[1] != "Starting job: " or " - root - " in line or "[titan]" in line else None
     # After a delimiter, it is a cell that quotes a log.
-    return found is not None and not re.search(r'[|;\t"]\S|,\D', line[: found.start()].rpartition("]")[2])
+    return found is not None and not _DELIMITER.search(_BRACKETS.sub("", line[: found.start()]))
 
 
 def job_in(line: str) -> str | None:
@@ -163,6 +165,7 @@ class Parser:
         self.doubts: set[Literal["recompute", "padding", "peak"]] = set()
         self._settings: dict[str, str] = {}
         self._run = 0
+        self._starts_at: int | None = None
         self._last: Step | None = None
         self._before_last: Step | None = None
         self._timed_from_s: float | None = None
@@ -173,7 +176,8 @@ class Parser:
         """A step is held back until its timers, which follow it, have been read."""
         held: list[Step | Mark] = []
         for line in lines:
-            for event in self._read(line):
+            # A log that was pasted from a web page has no-break spaces.
+            for event in self._read(line.replace("\xa0", " ")):
                 is_stamp = isinstance(event, Mark) and event.kind == "stamp"
                 if held and not (is_stamp and len(held) < _MOST_HELD_MARKS):
                     yield from held
@@ -222,13 +226,15 @@ class Parser:
             yield self._new_run(time_s)
             if kind == "run":
                 return
+        if kind == "begin" and value is not None:
+            self._starts_at = int(value)
         if kind in ("begin", "validated") and time_s is not None:
             self._timed_from_s = time_s
         yield Mark(kind, time_s, value)
 
     def _new_run(self, time_s: float | None) -> Mark:
         self._run += 1
-        self._last = self._before_last = self._timed_from_s = self._tokens_per_step = None
+        self._last = self._before_last = self._timed_from_s = self._tokens_per_step = self._starts_at = None
         return Mark("run", time_s)
 
     def _detail(self, line: str) -> Iterator[Mark]:
@@ -259,9 +265,7 @@ class Parser:
                 return
             yield self._new_run(None)
             last = None
-        interval = self._settings.get("log_interval", "")
-        count = iteration - last.iteration if last else min(iteration, int(interval)) if interval.isdecimal() else 1
-        count = max(count, 1)
+        count = iteration - last.iteration if last else self._first_count(iteration)
         if step_s is None:
             step_s = self._step_s_from_stamps(line, time_s, count, is_first=last is None)
         step = Step(self._run, iteration, count, last is None, time_s, resolution_s, step_s, self._tflops(line))
@@ -271,6 +275,12 @@ class Parser:
             step.data_wait_share = _share(found[1])
         self._before_last, self._last, self._timed_from_s = last, step, time_s
         yield step
+
+    def _first_count(self, iteration: int) -> int:
+        if self._starts_at is not None and self._starts_at <= iteration:
+            return iteration - self._starts_at + 1
+        interval = self._settings.get("log_interval", "")
+        return (iteration - 1) % max(int(interval), 1) + 1 if interval.isdecimal() else 1
 
     def _step_s_from_stamps(self, line: str, time_s: float | None, count: int, is_first: bool) -> float | None:
         if time_s is None or self._timed_from_s is None or time_s < self._timed_from_s:
