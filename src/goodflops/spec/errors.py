@@ -28,6 +28,9 @@ class GoodflopsError(Exception):
         place = printable(":".join(str(part) for part in (self.file, self.line) if part is not None))
         return f"{place}: " * bool(place) + self._message.text(lang)
 
+    def to_dict(self, lang: Language = "en") -> dict[str, object]:
+        return {"code": self.code, "message": self.text(lang), "file": self.file, "line": self.line}
+
     def __str__(self) -> str:
         return self.text()
 

@@ -66,9 +66,10 @@ class Membership(NamedTuple):
     """A node's time in a cluster."""
 
     cluster: str
+    # From Slurm, a host list.
     node: str
     start_s: float
-    # While it is open, when the node was last seen.
+    # While it is open, when a Kubernetes node was last seen.
     end_s: float
     is_open: bool
     # Physical GPUs. None where the cluster's registered capacity counts them.

@@ -18,8 +18,8 @@ OUTCOMES = (
     "pending",
     "unknown",
 )
-# Where two outages of one node overlap, the earlier name wins.
-OUTAGE_CAUSES = ("down", "maintenance", "drained", "powered_down")
+# Where two outages of one node overlap, the earlier name wins. Reserved GPUs that no job holds are idle.
+OUTAGE_CAUSES = ("down", "maintenance", "drained", "powered_down", "reserved")
 
 SCHEMA = """
 CREATE TABLE attempts (

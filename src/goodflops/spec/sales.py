@@ -45,6 +45,8 @@ class ClusterSales(Sales):
     # Each year's prices as a share of the stated ones. The last holds from then on.
     price_path: Several[fields.Factor] = ()
     lost_hours_billed: fields.Switch | None = None
+    # By account or partition, what its hours earn or are worth, where that is not the pool's price.
+    value_per_gpu_hour: dict[str, Amount] = Field(default_factory=dict)
 
     @model_validator(mode="after")
     def _one_path(self) -> Self:
