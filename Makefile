@@ -24,6 +24,7 @@ lint: .venv/.installed-lint
 benchmark: .venv/.installed-benchmark
 	$(BIN)/python benchmarks/plan.py
 	$(BIN)/python benchmarks/estimate.py
+	$(BIN)/python benchmarks/ledger.py
 	$(BIN)/python benchmarks/report.py
 
 constraints: $(BIN)/pip

@@ -8,7 +8,8 @@ from collections import defaultdict, deque
 import pytest
 from helpers import SHARED, needs_shared
 
-from goodflops.ledger.health import NodeFacts, Outage, node_health
+from goodflops.ledger.failures import NodeFacts, Outage
+from goodflops.ledger.health import node_health
 from goodflops.spec.messages import plain
 from goodflops.spec.observations import Signal
 from goodflops.views.document import Table

@@ -130,7 +130,7 @@ def test_a_bad_workload_is_refused(files, override, words):
         plan(files, override)
 
 
-@pytest.mark.parametrize(("lang", "words"), [("en", "Nodes for the workloads"), ("zh", "覆盖已分配卡时的 100.0%")])
+@pytest.mark.parametrize(("lang", "words"), [("en", "Nodes for the workloads"), ("zh", "覆盖 100.0% 的卡时")])
 def test_the_page_and_the_workbook_are_written(files, lang, words):
     outputs = ["--html", str(files.folder / "plan.html"), "--xlsx", str(files.folder / "plan.xlsx")]
 

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from goodflops.estimate.training import TrainingEstimate, estimate_train
     from goodflops.estimate.validation import RunPredictions, estimate_runs
     from goodflops.example.demo import demo
+    from goodflops.ledger.ingest import Ingested, ingest
     from goodflops.ledger.report import Report, report
     from goodflops.ledger.starter import Starter, init
     from goodflops.planning.compare import Comparison
@@ -25,6 +26,7 @@ __all__ = [
     "FabricPlan",
     "GoodflopsError",
     "InferenceEstimate",
+    "Ingested",
     "Plan",
     "Report",
     "RunPredictions",
@@ -35,6 +37,7 @@ __all__ = [
     "estimate_infer",
     "estimate_runs",
     "estimate_train",
+    "ingest",
     "init",
     "plan",
     "report",
@@ -53,6 +56,8 @@ _HOMES = {
     "Comparison": "planning.compare",
     "Plan": "planning.result",
     "plan": "planning.planner",
+    "Ingested": "ledger.ingest",
+    "ingest": "ledger.ingest",
     "Report": "ledger.report",
     "Starter": "ledger.starter",
     "demo": "example.demo",

@@ -50,10 +50,14 @@ class Output:
         for warning in warnings:
             self.tell(Message("prefix_warning").text(self.lang) + warning.text(self.lang))
 
-    def print_json(self, result: dict[str, Any]) -> None:
+    def print_line(self, text: str) -> None:
+        self._clear_progress()
+        print(text, flush=True)
+
+    def print_json(self, result: dict[str, Any], indent: int | None = 2) -> None:
         self._clear_progress()
         is_utf8 = (sys.stdout.encoding or "").lower().startswith("utf")
-        print(json.dumps(result, indent=2, ensure_ascii=not is_utf8, allow_nan=False), flush=True)
+        print(json.dumps(result, indent=indent, ensure_ascii=not is_utf8, allow_nan=False), flush=True)
 
     def progress(self, file: str, share: float | None) -> None:
         """Say nothing on a short run. A terminal gets one line that changes, a log a line now and then."""
@@ -101,8 +105,7 @@ class Output:
     def fail(self, error: GoodflopsError, status: int) -> typer.Exit:
         self.tell(error.text(self.lang))
         if self.as_json:
-            details = {"code": error.code, "message": error.text(self.lang), "file": error.file, "line": error.line}
-            self.print_json({"schema_version": SCHEMA_VERSION, "error": details, "warnings": []})
+            self.print_json({"schema_version": SCHEMA_VERSION, "error": error.to_dict(self.lang), "warnings": []})
         return typer.Exit(status)
 
 

@@ -22,6 +22,9 @@ def run(
     month: Annotated[int | None, option("month", "N", "plan_month")] = None,
     draws: Annotated[int, option("draws", "N")] = 10_000,
     seed: Annotated[int, option("seed", "N")] = 0,
+    ledger: Annotated[Path | None, option("ledger", "DIR", "plan_ledger")] = None,
+    start: Annotated[str | None, option("from", "TIME", "plan_from")] = None,
+    end: Annotated[str | None, option("to", "TIME")] = None,
     as_json: Json = False,
     lang: Lang = None,
 ) -> None:
@@ -34,7 +37,16 @@ def run(
         refuse_to_overwrite(clusters, html, xlsx)
         if xlsx and len(clusters) > 1:
             raise GoodflopsError("one_workbook_each", "--xlsx")
-        result = plan(*clusters, overrides=overrides or (), month=month, draws=draws, seed=seed)
+        result = plan(
+            *clusters,
+            overrides=overrides or (),
+            month=month,
+            draws=draws,
+            seed=seed,
+            ledger=ledger,
+            start=start,
+            end=end,
+        )
         if isinstance(result, Plan):
             if xlsx:
                 from goodflops.views.plan_workbook import render_workbook

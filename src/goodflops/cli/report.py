@@ -1,14 +1,13 @@
 """goodflops report"""
 
-import re
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 import typer
 
+from goodflops.cli import reading
 from goodflops.cli.options import Html, Json, Lang, Overrides, help_text, option
 from goodflops.cli.output import refuse_to_overwrite, reporting
-from goodflops.spec.errors import GoodflopsError
 
 SACCT_FIELDS = (
     "Cluster,JobID,JobIDRaw,User,Account,Partition,State,Submit,Eligible,Start,End,ElapsedRaw,Suspended,"
@@ -21,7 +20,9 @@ goodflops report jobs.sacct --cluster cluster.yaml --month 2026-11 --html month.
 
 
 def run(
-    files: Annotated[list[str], typer.Argument(help=help_text("files"))],
+    files: Annotated[list[str] | None, typer.Argument(metavar="[FILE]...", help=help_text("files"))] = None,
+    ledger: Annotated[Path | None, option("ledger", "DIR")] = None,
+    jobs_out: Annotated[Path | None, option("jobs-out", "FILE")] = None,
     cluster: Annotated[Path | None, option("cluster", "FILE")] = None,
     html: Html = None,
     month: Annotated[str | None, option("month", "MONTH")] = None,
@@ -31,13 +32,13 @@ def run(
     assume_complete: Annotated[bool, option("assume-complete")] = False,
     checkpoint_minutes: Annotated[str | None, option("checkpoint-minutes", "N", "checkpoint")] = None,
     overrides: Overrides = None,
-    fields: Annotated[str, option("fields", "A,B")] = "",
-    columns: Annotated[list[str] | None, option("columns", "ROLE=NAME,...")] = None,
-    encoding: Annotated[str | None, option("encoding", "NAME")] = None,
-    date_order: Annotated[Literal["dmy", "mdy", "ymd"] | None, option("date-order")] = None,
-    time_format: Annotated[str | None, option("time-format", "FORMAT")] = None,
-    decimal: Annotated[Literal["point", "comma"] | None, option("decimal")] = None,
-    sheet: Annotated[str | None, option("sheet", "NAME")] = None,
+    fields: reading.Fields = "",
+    columns: reading.Columns = None,
+    encoding: reading.Encoding = None,
+    date_order: reading.DateOrder = None,
+    time_format: reading.TimeFormat = None,
+    decimal: reading.Decimal = None,
+    sheet: reading.Sheet = None,
     as_json: Json = False,
     lang: Lang = None,
 ) -> None:
@@ -45,10 +46,12 @@ def run(
         from goodflops.ledger.report import report
         from goodflops.views.report_page import report_document
 
-        refuse_to_overwrite([*files, cluster], html)
+        refuse_to_overwrite([*(files or ()), cluster], html, jobs_out)
         checkpoint = [f"reliability.checkpoint_interval_minutes={checkpoint_minutes}"] if checkpoint_minutes else []
         result = report(
-            *files,
+            *(files or ()),
+            ledger=ledger,
+            jobs_out=jobs_out,
             cluster=cluster,
             overrides=[*(overrides or []), *checkpoint],
             start=start,
@@ -56,8 +59,8 @@ def run(
             month=month,
             timezone=timezone,
             assume_complete=assume_complete,
-            fields=[name.strip() for name in re.split("[,，]", fields) if name.strip()],
-            columns=_mapping(columns or []),
+            fields=reading.field_names(fields),
+            columns=reading.column_roles(columns),
             encoding=encoding,
             date_order=date_order,
             time_format=time_format,
@@ -66,14 +69,3 @@ def run(
             progress=output.progress,
         )
         output.show(result, lambda most_rows: report_document(result, output.lang, most_rows), html)
-
-
-def _mapping(texts: list[str]) -> dict[str, str]:
-    mapping = {}
-    # A comma that no `role=` follows is part of a column's name.
-    for pair in (pair for text in texts for pair in re.split(r"[,，](?=\s*\w+\s*=)", text)):
-        role, equals, name = pair.partition("=")
-        if not equals:
-            raise GoodflopsError("bad_columns_flag", "--columns", value=pair)
-        mapping[role.strip().lower()] = name.strip()
-    return mapping

@@ -1,28 +1,27 @@
 """`goodflops report`: files of jobs and node events to a statement."""
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from datetime import date
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from zoneinfo import ZoneInfo
 
+from goodflops.ledger.window import When, is_local, is_seconds, site_zones_of, window_of, zone_of
 from goodflops.model import calendar
 from goodflops.readers.cluster_file import read_cluster
 from goodflops.readers.inputs import Inputs, read_inputs
 from goodflops.readers.options import DateOrder, DecimalMark, FileSummary, Progress, ReadOptions, RejectedRow
-from goodflops.spec import units
 from goodflops.spec.cluster import UTC, Cluster
 from goodflops.spec.errors import GoodflopsError
 from goodflops.spec.formats import Language
-from goodflops.spec.messages import SCHEMA_VERSION, Message
+from goodflops.spec.messages import SCHEMA_VERSION, Message, plain
 from goodflops.spec.workspace import open_workspace
 from goodflops.statement.build import WindowRequest, build_statement
 from goodflops.statement.context import Context
 from goodflops.statement.result import Clock, Statement
 
-When = str | date | float | None
+if TYPE_CHECKING:
+    from goodflops.ledger.detail import Detail
 
 
 @dataclass(frozen=True)
@@ -31,6 +30,8 @@ class Report:
 
     statement: Statement
     files: list[FileSummary]
+    # Only from a ledger.
+    detail: "Detail | None" = None
 
     @property
     def warnings(self) -> list[Message]:
@@ -50,6 +51,7 @@ class Report:
         return {
             "schema_version": SCHEMA_VERSION,
             **self.statement.to_dict(lang),
+            **(plain(self.detail, lang) or {}),
             "files": [
                 {key: getattr(file, key) for key in shown} | {"rejected_rows": file.rejected.count}
                 for file in self.files
@@ -61,6 +63,8 @@ class Report:
 
 def report(
     *files: str | Path,
+    ledger: str | Path | None = None,
+    jobs_out: str | Path | None = None,
     cluster: str | Path | None = None,
     overrides: Sequence[str] = (),
     start: When = None,
@@ -77,23 +81,33 @@ def report(
     sheet: str | None = None,
     progress: Progress | None = None,
 ) -> Report:
-    """Read scheduler exports and say where every GPU-hour, and with a cluster file every 100 of money, went.
+    """Read exports or a ledger, and say where every GPU-hour, and with a cluster file every 100 of money, went.
 
     The arguments are the command's flags; `start`, `end` and `overrides` are `--from`, `--to` and `--set`. A file
     named "-" is standard input. `progress(name, share)` is called as files are read, and with an empty name once they
     all are. Raises `GoodflopsError` for bad input.
     """
     spec = read_cluster(cluster, overrides)
-    site_zones = list(dict.fromkeys(site.timezone for site in spec.sites.values() if site.timezone))
-    zone = units.parse_zone(timezone) if timezone else next(iter(site_zones), UTC)
+    site_zones, zone = site_zones_of(spec), zone_of(spec, timezone)[0]
     progress = progress or (lambda name, share: None)
     options = ReadOptions(
         zone, tuple(fields), columns or {}, encoding, date_order, time_format, decimal, sheet, progress
     )
     if month is not None and (start, end) != (None, None):
         raise GoodflopsError("month_with_window")
+    if ledger is not None:
+        reading = {"fields": fields, "columns": columns, "encoding": encoding, "date-order": date_order}
+        reading |= {"time-format": time_format, "decimal": decimal, "sheet": sheet}
+        for name in [*map(str, files), *(f"--{flag}" for flag, value in reading.items() if value)]:
+            raise GoodflopsError("ingest_first", name)
+        clock = Clock(site_zones[0] if month and site_zones else zone)
+        request = window_of(start, end, month, clock, assume_complete)
+        is_zone_guessed = not (timezone or site_zones) and bool(month or any(map(is_local, (start, end))))
+        return ledger_report(Path(ledger), spec, clock, request, is_zone_guessed, jobs_out)
+    if jobs_out:
+        raise GoodflopsError("needs_key", "--jobs-out", other="--ledger")
     # A slip in a flag should not wait for a long read.
-    _window(start, end, month, Clock(zone, not any(map(_is_seconds, (start, end)))), assume_complete)
+    window_of(start, end, month, Clock(zone, not any(map(is_seconds, (start, end)))), assume_complete)
     with open_workspace() as workspace:
         inputs = read_inputs(workspace, files, options)
         progress("", None)
@@ -105,44 +119,38 @@ def report(
         # Costs accrue by the site's calendar, whatever zone the export was made in.
         is_sites_month = month is not None and is_dated and site_zones
         context.clock = Clock(site_zones[0]) if is_sites_month else clock
-        request = _window(start, end, month, context.clock, assume_complete)
-        if is_dated and not (timezone or site_zones) and (month or any(map(_is_local, (start, end)))):
+        request = window_of(start, end, month, context.clock, assume_complete)
+        if is_dated and not (timezone or site_zones) and (month or any(map(is_local, (start, end)))):
             context.warn("window_in_utc")
         _warn_of_a_missing_last_day(context, request)
         names = {index: file.name for index, file in enumerate(inputs.files)}
         return Report(build_statement(context, request, names), inputs.files)
 
 
-def _is_seconds(when: When) -> bool:
-    return isinstance(when, int | float) or bool(isinstance(when, str) and re.fullmatch(r"\d{1,10}(\.\d+)?", when))
+def ledger_report(
+    folder: Path,
+    cluster: Cluster,
+    clock: Clock,
+    request: WindowRequest,
+    is_zone_guessed: bool = False,
+    jobs_out: str | Path | None = None,
+) -> Report:
+    # A report of files needs none of these.
+    from goodflops.ledger.detail import detail_of
+    from goodflops.ledger.job_list import write_jobs
+    from goodflops.ledger.loading import load_ledger
+    from goodflops.store.writer import open_ledger
 
-
-def _is_local(when: When) -> bool:
-    return when is not None and not _is_seconds(when) and units.parse_moment(str(when)).tzinfo is None
-
-
-def _window(start: When, end: When, month: str | None, clock: Clock, is_complete: bool) -> WindowRequest:
-    if month is None:
-        return WindowRequest(_moment_s(start, "--from", clock), _moment_s(end, "--to", clock), is_complete)
-    first_s = _moment_s(month, "--month", clock) or 0
-    index = calendar.month_index(first_s, clock.zone)
-    if first_s != calendar.month_start_s(index, clock.zone):
-        raise GoodflopsError("not_a_month", "--month", value=month)
-    return WindowRequest(first_s, calendar.month_start_s(index + 1, clock.zone), is_complete)
-
-
-def _moment_s(when: When, flag: str, clock: Clock) -> float | None:
-    if when is None:
-        return None
-    # With dated records, a small number is a date without its dashes, not a moment in 1970.
-    if _is_seconds(when) and (not clock.is_dated or 1e8 <= float(str(when)) < 7.2e9):
-        return float(str(when))
-    if not clock.is_dated:
-        raise GoodflopsError("window_needs_seconds", flag, value=when)
-    try:
-        return units.epoch_s(units.parse_moment(str(when)), clock.zone)
-    except GoodflopsError as error:
-        raise error.at(flag) from None
+    ledger = open_ledger(folder)
+    with open_workspace() as workspace:
+        context = load_ledger(workspace, ledger, cluster, clock, request)
+        if is_zone_guessed:
+            context.warn("window_in_utc")
+        _warn_of_a_missing_last_day(context, request)
+        statement = build_statement(context, request, {0: str(folder)})
+        if jobs_out:
+            write_jobs(context, Path(jobs_out))
+        return Report(statement, [], detail_of(context, statement))
 
 
 def _warn_of_a_missing_last_day(context: Context, request: WindowRequest) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from datetime import date
 from pathlib import Path
 
 import numpy
@@ -21,7 +22,7 @@ from goodflops.spec.errors import GoodflopsError
 from goodflops.spec.messages import Message
 from goodflops.statement.money import cost_warnings
 
-MOST_DRAWS = 1_000_000
+LEAST_DRAWS, MOST_DRAWS = 100, 1_000_000
 MONTHLY_ROWS = (
     "revenue operating_cost depreciation profit interest disposal_gain income_tax net_profit receipts "
     "opening_value purchases "
@@ -31,29 +32,71 @@ MONTHLY_ROWS = (
 
 
 def plan(
-    *clusters: str | Path, overrides: Sequence[str] = (), month: int | None = None, draws: int = 10_000, seed: int = 0
+    *clusters: str | Path,
+    overrides: Sequence[str] = (),
+    month: int | None = None,
+    draws: int = 10_000,
+    seed: int = 0,
+    ledger: str | Path | None = None,
+    start: str | date | None = None,
+    end: str | date | None = None,
 ) -> Plan | Comparison:
     """Forecast one cluster file, or compare several. `overrides` is `--set`, and applies to each.
 
     `month` picks the month of the statement and the stress test; the default is the first in full operation. `draws`
-    and `seed` serve inputs that are ranges. Raises `GoodflopsError` for bad input.
+    and `seed` serve inputs that are ranges. `ledger` sets what it measured from `start` to `end` beside the plan.
+    Raises `GoodflopsError` for bad input.
     """
     if not clusters:
         raise GoodflopsError("no_cluster_file")
-    for flag, value, low, high in (("--draws", draws, 100, MOST_DRAWS), ("--seed", seed, 0, 2**32)):
+    for flag, value, low, high in (("--draws", draws, LEAST_DRAWS, MOST_DRAWS), ("--seed", seed, 0, 2**32)):
         if not low <= value <= high:
             raise GoodflopsError("out_of_range", flag, value=value, low=low, high=high)
+    if ledger is None and (start or end):
+        raise GoodflopsError("needs_key", "--from" if start else "--to", other="--ledger")
+    if ledger is not None and len(clusters) > 1:
+        raise GoodflopsError("one_plan_for_a_ledger", "--ledger")
     plans = []
     for path in clusters:
         try:
-            remarks, model = Remarks(), model_of(read_cluster(path, overrides), month)
-            loads = workloads.loads_of(model.cluster, remarks)
-            if shares := _shares_from_workloads(model, loads, remarks):
-                model = model_of(read_cluster(path, [*overrides, *shares]), month)
-            plans.append(_plan(model, loads, remarks, draws, seed))
+            if ledger is None:
+                plans.append(_plan_of(path, overrides, month, draws, seed))
+            else:
+                plans.append(_beside_ledger(path, overrides, month, draws, seed, Path(ledger), (start, end)))
         except GoodflopsError as error:
             raise error if error.file else error.at(str(path)) from None
     return plans[0] if len(plans) == 1 else compare(plans, [str(path) for path in clusters])
+
+
+def _plan_of(path: str | Path, overrides: Sequence[str], month: int | None, draws: int, seed: int) -> Plan:
+    remarks, model = Remarks(), model_of(read_cluster(path, overrides), month)
+    loads = workloads.loads_of(model.cluster, remarks)
+    if shares := _shares_from_workloads(model, loads, remarks):
+        model = model_of(read_cluster(path, [*overrides, *shares]), month)
+    return _plan(model, loads, remarks, draws, seed)
+
+
+def _beside_ledger(
+    path: str | Path,
+    overrides: Sequence[str],
+    month: int | None,
+    draws: int,
+    seed: int,
+    ledger: Path,
+    window: tuple[str | date | None, ...],
+) -> Plan:
+    # Most plans need no ledger, and start quicker without its libraries.
+    from goodflops.planning import actuals
+
+    model = model_of(read_cluster(path, overrides), month)
+    report = actuals.measure(ledger, model.cluster, *window)
+    month = month or actuals.month_of_window(model, report.statement) or model.month
+    planned = _plan_of(path, overrides, month, draws, seed)
+    planned.warnings.extend(Message("in_file", file=str(ledger), message=warning) for warning in report.warnings)
+    found = actuals.compare_with(
+        planned, report, lambda more: _plan_of(path, [*overrides, *more], month, LEAST_DRAWS, seed)
+    )
+    return replace(planned, actuals=found)
 
 
 def model_of(cluster: Cluster, month: int | None = None) -> Model:

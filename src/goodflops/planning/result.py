@@ -142,6 +142,41 @@ class RefreshAdvice:
 
 
 @dataclass(frozen=True)
+class Variance:
+    """One figure for a month: GPU-hours, or money. A line of the cost is named `cost.` and its own name."""
+
+    name: str
+    planned: float | None
+    actual: float | None
+    forecast_again: float | None
+
+
+@dataclass(frozen=True)
+class Driver:
+    name: str
+    pool: str | None
+    planned: float
+    measured: float
+    effect: float | None
+
+
+@dataclass(frozen=True)
+class Actuals:
+    """The drivers' effects on `measure`, and what is unexplained, sum to its variance."""
+
+    start: str
+    end: str
+    lines: list[Variance]
+    measure: str
+    drivers: list[Driver]
+    unexplained: float | None
+    # These make the plan the one that is forecast again, whose returns follow.
+    overrides: list[str]
+    returns: Returns
+    verdict: Message
+
+
+@dataclass(frozen=True)
 class Plan:
     """Whether one cluster pays. `to_dict` is the public view."""
 
@@ -160,6 +195,7 @@ class Plan:
     workloads: Workloads | None
     # By row of the monthly model, its value in month 0, 1 and so on.
     months: dict[str, list[float]]
+    actuals: Actuals | None = None
 
     @property
     def warnings(self) -> list[Message]:
@@ -187,6 +223,7 @@ class Plan:
             "break_even_sold_share": self.break_even and self.break_even.sold_share,
             "stress": stress.pop("month") | stress,
             **{part: plain(getattr(self, part), lang) for part in parts},
+            "actuals": plain(self.actuals, lang),
             "months": [
                 {"month": month, "date": frame.label(month)}
                 | {row: values[month] for row, values in self.months.items()}

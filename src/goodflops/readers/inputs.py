@@ -1,6 +1,6 @@
 """Reads the files of one run into a workspace."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -31,11 +31,18 @@ class Inputs:
 
 
 def read_inputs(workspace: Workspace, arguments: Sequence[str | Path], options: ReadOptions) -> Inputs:
+    inputs = read_sources((Source(argument, workspace, options) for argument in arguments), workspace, options)
+    if not inputs.job_sources:
+        raise GoodflopsError("no_job_file")
+    return inputs
+
+
+def read_sources(sources: Iterable[Source], workspace: Workspace, options: ReadOptions) -> Inputs:
     workspace.db.execute(records.SCHEMA)
     workspace.run_script(__file__, "cells.sql")
     tables, files, job_sources = [], [], []
-    for index, argument in enumerate(arguments):
-        table = open_table(Source(argument, workspace, options))
+    for index, source in enumerate(sources):
+        table = open_table(source)
         tables.append(table)
         if columns := roles.event_columns(table.header):
             files.append(read_node_events(table, columns, index))
@@ -54,8 +61,6 @@ def read_inputs(workspace: Workspace, arguments: Sequence[str | Path], options: 
                 _extent(workspace, index),
             )
         )
-    if not job_sources:
-        raise GoodflopsError("no_job_file")
     if len(clocks := {file.is_dated: file.name for file in files if file.records}) > 1:
         raise GoodflopsError("mixed_clocks", clocks[False], other=clocks[True])
     repeats = drop_repeats(workspace, [(source, files[source.index]) for source in job_sources])

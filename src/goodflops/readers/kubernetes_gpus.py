@@ -22,8 +22,8 @@ _PERCENT_OF_A_CARD = "koordinator_sh_gpu"
 _DOMAIN = re.compile(r".*?_(?:com|ai|sh|io|cn|org|net|dev)_")
 _LOOKS_LIKE_A_DEVICE = re.compile(r"gpu|npu|ascend|dcu|mlu|xpu|vcuda|^nvidia_com_[a-z]{1,2}\d")
 _MIG_PROFILE = re.compile(r"mig_(?:(\d)c_)?([1-7])g_(\d{1,3})gb")
-# An A30 has four compute slices; every other card with MIG has seven.
-_A30 = re.compile(r"a30(?!\d)|1g_6gb|2g_12gb|4g_24gb")
+# These have four compute slices; other cards with MIG have seven.
+_IN_QUARTERS = re.compile(r"a30(?!\d)|rtx_pro_6000|1g_6gb|2g_12gb|4g_24gb")
 _VNPU = re.compile(r"huawei_com_ascend(\d{3}[a-z]?\d?)_(\d{1,2})c(_.*)?")
 # The sizes of vNPU templates tell the 910s apart.
 _AI_CORES_BY_TEMPLATE = {5: 20, 10: 20, 3: 24, 6: 24, 12: 24}
@@ -81,7 +81,7 @@ def node_gpus(capacity: Mapping[str, float], node_labels: Mapping[str, str], sch
     product = _spelled(labels.get("nvidia_com_gpu_product", ""))
     if gpus and (profile := _MIG_PROFILE.search(product)):
         # Under the single strategy, the count label is of instances.
-        slices = 4 if _A30.search(product) else 7
+        slices = 4 if _IN_QUARTERS.search(product) else 7
         per_card = slices // int(profile[2])
         if card_gb := re.search(r"_(\d{2,3})gb", product[: profile.start()]):
             per_card = min(per_card, round(int(card_gb[1]) / max(int(profile[3]), 1)))
@@ -166,7 +166,7 @@ def _weight(name: str, labels: Mapping[str, str], scheduler: Scheduler) -> float
     described = f"{name} {product} mig_{partition}" if name.startswith("nvidia_com_") else ""
     weight = 1.0
     if profile := _MIG_PROFILE.search(described):
-        slices = int(profile[1] or profile[2]) / (4 if _A30.search(described) else 7)
+        slices = int(profile[1] or profile[2]) / (4 if _IN_QUARTERS.search(described) else 7)
         weight = given.get(profile[0].removeprefix("mig_"), slices)
     return weight / _replicas(name, labels)
 

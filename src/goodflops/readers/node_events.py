@@ -1,5 +1,6 @@
 """`sacctmgr show event`, or a table like it, into `node_events`."""
 
+import re
 from collections.abc import Mapping
 
 from goodflops.readers import loading, times
@@ -12,11 +13,17 @@ from goodflops.spec import hostlist
 
 _ROLES = ("cluster", "node", "start", "end", "state", "reason", "tres")
 # Slurm abbreviates a flag to a suffix: `$` is a maintenance reservation; `~`, `%` and `!` are power saving.
-_CAUSE = """CASE
-    WHEN regexp_matches(state, '(?i)maint|\\$|维护|检修') THEN 'maintenance'
-    WHEN regexp_matches(state, '(?i)dr[a]?i?n|drng|fail|排空') THEN 'drained'
-    WHEN regexp_matches(state, '(?i)pow|futu?r|[~%!]|关机') THEN 'powered_down'
-    ELSE 'down' END"""
+_STATES = {
+    "maintenance": r"(?i)maint|\$|维护|检修",
+    "drained": r"(?i)dr[a]?i?n|drng|fail|排空",
+    "powered_down": r"(?i)pow|futu?r|[~%!]|关机",
+}
+_WHENS = " ".join(f"WHEN regexp_matches(state, '{pattern}') THEN '{cause}'" for cause, pattern in _STATES.items())
+_CAUSE = f"CASE {_WHENS} ELSE 'down' END"
+
+
+def cause_of(state: str) -> str:
+    return next((cause for cause, pattern in _STATES.items() if re.search(pattern, state)), "down")
 
 
 def read_node_events(table: Table, columns: Mapping[str, Column], index: int) -> FileSummary:

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from goodflops.model import calendar, fleet
 from goodflops.model.cost import CostModel
 from goodflops.model.fleet import Capacity
-from goodflops.statement import coverage, holdings, outages
+from goodflops.statement import activity, coverage, holdings, node_use, outages
 from goodflops.statement.context import Context
 from goodflops.statement.gres import GpuCounter
 from goodflops.statement.node_lists import expand_node_lists
-from goodflops.statement.periods import cut_periods, fill_periods
+from goodflops.statement.periods import cut_periods, fill_periods, list_periods
 from goodflops.statement.pools import PoolFinder
 from goodflops.statement.power_charges import settle_power_charges
 from goodflops.statement.result import Statement, Window
@@ -30,12 +30,12 @@ class WindowRequest:
 def build_statement(context: Context, request: WindowRequest, file_names: dict[int, str]) -> Statement:
     cluster, workspace, clock = context.cluster, context.workspace, context.clock
     counter, finder = GpuCounter(cluster.scheduler), PoolFinder(cluster)
-    if finder.node_pools or context.has_node_events:
+    if finder.node_pools or context.has_node_events or context.ledger:
         expand_node_lists(workspace, file_names)
     holdings.settle_runaways(context, counter)
     holdings.build_holdings(context, counter, finder)
     covered = coverage.find_coverage(context)
-    workspace.db.execute("DROP VIEW placed; DROP TABLE attempts")
+    workspace.db.execute("DROP VIEW placed" + "; DROP TABLE attempts" * (not context.ledger))
     window = coverage.choose_window(context, covered, request.start_s, request.end_s)
     workspace.set_variables(window_start_s=float(window.start_s), window_end_s=float(window.end_s))
     workspace.run_script(__file__, "window_macros.sql")
@@ -47,6 +47,9 @@ def build_statement(context: Context, request: WindowRequest, file_names: dict[i
             coverage.Span(window.start_s, window.end_s, all(span.has_waits for span in spans), context.unrecorded_pools)
         ]
         context.assume("records_complete")
+        context.is_vouched_for = True
+    elif context.ledger:
+        coverage.warn_of_ledger_gaps(context, window)
     else:
         coverage.warn_of_gaps(context, covered, window)
     capacities = _capacities(context, counter, window)
@@ -60,15 +63,23 @@ def build_statement(context: Context, request: WindowRequest, file_names: dict[i
         hourly = {start_s: costs.hourly(start_s) for start_s in {period.start_s for period in periods}}
         for period in periods:
             period.cost = hourly[period.start_s][period.pool]
+    list_periods(context, periods)
+    slices = []
+    if context.ledger:
+        node_use.index_nodes(context)
+        slices = list(node_use.slices_of(context, window))
+        node_use.walk_nodes(context, slices)
     fill_periods(context, periods, has_capacity=bool(capacities))
     settle_power_charges(costs, periods)
+    if context.ledger:
+        activity.carve_activity(context, periods, slices)
     return summarise(context, periods, window, steps_s, has_capacity=bool(capacities))
 
 
 def _capacities(context: Context, counter: GpuCounter, window: Window) -> list[Capacity]:
     clock = context.clock
     stated = [capacity for _, capacity in fleet.batch_capacities(context.cluster, clock.zone, clock.is_dated)]
-    registered = outages.registered_capacity(context, counter)
+    registered = outages.registered_capacity(context, counter) + (context.ledger.capacities if context.ledger else [])
     if not stated:
         if registered:
             context.assume("capacity_from_events")

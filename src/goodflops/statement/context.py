@@ -3,14 +3,25 @@
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
+from goodflops.model.fleet import Capacity
 from goodflops.spec.cluster import Cluster
 from goodflops.spec.messages import Message
+from goodflops.spec.observations import Coverage
 from goodflops.spec.records import JobSource
 from goodflops.statement.result import Clock
 
 if TYPE_CHECKING:
     # A plan needs no DuckDB.
     from goodflops.spec.workspace import Workspace
+
+
+@dataclass(frozen=True)
+class LedgerFacts:
+    """A ledger knows what it covers, where an export leaves that to be worked out."""
+
+    coverage: list[Coverage]
+    # GPUs that no Slurm cluster registered.
+    capacities: list[Capacity]
 
 
 @dataclass
@@ -22,6 +33,9 @@ class Context:
     clock: Clock
     sources: list[JobSource]
     has_node_events: bool
+    ledger: LedgerFacts | None = None
+    # The user says that the records cover the whole window.
+    is_vouched_for: bool = False
     # The clusters whose jobs ran in each pool, and the pools whose GPUs the scheduler does not record.
     pool_clusters: dict[str, set[str]] = field(default_factory=dict)
     unrecorded_pools: frozenset[str] = frozenset()

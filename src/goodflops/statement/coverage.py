@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from zoneinfo import ZoneInfo
 
 from goodflops.model import calendar
+from goodflops.model.spans import length, without
 from goodflops.spec.errors import GoodflopsError
 from goodflops.spec.records import Extent
 from goodflops.statement.context import Context
@@ -44,20 +45,28 @@ class Coverage:
 
 
 def find_coverage(context: Context) -> Coverage:
-    spans, dense_spans = [], []
+    def blind_to(clusters: list[str]) -> frozenset[str]:
+        others = (pool for pool, own in context.pool_clusters.items() if own and clusters and not own & set(clusters))
+        return frozenset(others) | context.unrecorded_pools
+
+    known = [row for row in context.ledger.coverage if row.kind == "jobs"] if context.ledger else []
+    spans, dense_spans = [Span(row.start_s, row.end_s, row.has_waits, blind_to([row.cluster])) for row in known], []
     for source in context.sources:
         if extent := source.extent:
-            others = (
-                pool
-                for pool, own in context.pool_clusters.items()
-                if own and extent.clusters and not own & set(extent.clusters)
-            )
-            rest = (source.has_waits, frozenset(others) | context.unrecorded_pools)
-            missed = _JOBS_MISSED if extent.started >= _JOBS_FOR_A_PACE else math.inf
-            spans.append(Span(*_edges(extent, context.clock.zone, missed), *rest))
+            rest = (source.has_waits, blind_to(extent.clusters))
+            spans.append(Span(*covered_by(extent, context.clock.zone), *rest))
             dense_spans.append(Span(*_edges(extent, context.clock.zone, _JOBS_MISSED_TO_WARN), *rest))
     first_s, last_s = context.workspace.row("SELECT min(start_s), max(end_s) FROM attempts WHERE start_s IS NOT NULL")
+    if first_s is None:
+        first_s, last_s = (
+            min((span.start_s for span in spans), default=0),
+            max((span.end_s for span in spans), default=0),
+        )
     return Coverage(first_s, last_s, spans, dense_spans)
+
+
+def covered_by(extent: Extent, zone: ZoneInfo) -> tuple[float, float]:
+    return _edges(extent, zone, _JOBS_MISSED if extent.started >= _JOBS_FOR_A_PACE else math.inf)
 
 
 def _edges(extent: Extent, zone: ZoneInfo, jobs_missed: float) -> tuple[float, float]:
@@ -122,9 +131,20 @@ def warn_of_gaps(context: Context, coverage: Coverage, window: Window) -> None:
             context.warn("pool_not_covered", pool=pool, gap=own_gap_s)
 
 
+def warn_of_ledger_gaps(context: Context, window: Window) -> None:
+    assert context.ledger
+    whole, label = [(window.start_s, window.end_s)], context.clock.label
+    rows = [row for row in context.ledger.coverage if row.kind == "jobs"]
+    clusters = {row.cluster for row in rows}.union(*context.pool_clusters.values())
+    for cluster in sorted(clusters) or ["–"]:
+        gaps = without(whole, [(row.start_s, row.end_s) for row in rows if row.cluster == cluster])
+        if (share := length(gaps) / length(whole)) >= _SHARE_TO_WARN:
+            start_s, end_s = max(gaps, key=lambda gap: gap[1] - gap[0])
+            context.warn("ledger_gap", cluster=cluster, share=share, start=label(start_s), end=label(end_s))
+    with_events = {row.cluster for row in context.ledger.coverage if row.kind == "node_events"}
+    if with_events and (others := sorted(clusters - with_events)):
+        context.warn("cluster_without_events", names=others)
+
+
 def _uncovered_s(spans: list[Span], window: Window) -> float:
-    gap_s, reached_s = 0.0, window.start_s
-    for span in sorted(spans, key=lambda span: span.start_s):
-        gap_s += max(0, min(span.start_s, window.end_s) - reached_s)
-        reached_s = max(reached_s, span.end_s)
-    return gap_s + max(0, window.end_s - reached_s)
+    return length(without([(window.start_s, window.end_s)], [(span.start_s, span.end_s) for span in spans]))

@@ -11,6 +11,9 @@ from goodflops.statement.pools import Placement, PoolFinder
 
 _ROUTES = "kind UBIGINT, pool VARCHAR, type_name VARCHAR, gpus DOUBLE, job_gpus DOUBLE, doubt VARCHAR"
 _KIND = "gres, gpu_type, gres IS NULL, partition_name, node_pool, nodes IS NOT NULL"
+_ONLY_IN_A_LEDGER = (
+    "NULL::VARCHAR AS pod, NULL::DOUBLE AS part, NULL::DOUBLE AS whole_gpus, NULL::DOUBLE AS peak_gpu_util,"
+)
 # Slurm lets a job overrun by OverTimeLimit and KillWait; this is well beyond both.
 _RUNAWAY = "is_open AND outcome = 'running' AND limit_s > 0 AND end_s - start_s > limit_s + greatest(limit_s / 2, 3600)"
 
@@ -45,7 +48,8 @@ def build_holdings(context: Context, counter: GpuCounter, finder: PoolFinder) ->
         SELECT nodes, node_pool, count(*) / sum(count(*)) OVER (PARTITION BY nodes) AS share
         FROM {listed} LEFT JOIN node_pools USING (node) GROUP BY nodes, node_pool;
         CREATE VIEW placed AS
-        SELECT attempts.*, node_pool, coalesce(share, 1) AS share, hash({_KIND}) AS kind
+        SELECT attempts.*, {"" if context.ledger else _ONLY_IN_A_LEDGER}
+            node_pool, coalesce(share, 1) AS share, hash({_KIND}) AS kind
         FROM attempts LEFT JOIN list_pools USING (nodes) WHERE gres IS NOT NULL OR gpus > 0""")
     # Millions of attempts are of a few hundred kinds, so Python can decide each kind once.
     kinds = workspace.rows(f"SELECT kind, {_KIND}, list(DISTINCT cluster), count(start_s) FROM placed GROUP BY ALL")
@@ -57,6 +61,11 @@ def build_holdings(context: Context, counter: GpuCounter, finder: PoolFinder) ->
     workspace.set_variables(
         lost_outcomes=list(reliability.lost_outcomes), checkpoint_s=reliability.checkpoint_interval_minutes * 60.0
     )
+    # Where no job ever read above zero, the accounting does not measure the GPUs.
+    has_gpu_util = (
+        workspace.row("SELECT coalesce(bool_or(peak_gpu_util > 0), false) FROM placed")[0] if context.ledger else False
+    )
+    workspace.set_variables(names_jobs=bool(context.ledger), has_gpu_util=has_gpu_util)
     workspace.run_script(__file__, "holdings.sql")
     _check_gpus_recorded(context, counter, sum(kind[-1] for kind in kinds if counter.has_unknown_shards(kind[1])))
     _check_pools_recorded(context)
@@ -86,7 +95,8 @@ def _check_gpus_recorded(context: Context, counter: GpuCounter, unknown_shards: 
     with_gpus = [
         source
         for source in context.sources
-        if source.extent and (source.extent.has_gpu_counts or any(map(counter.count, source.extent.gres)))
+        if context.ledger
+        or (source.extent and (source.extent.has_gpu_counts or any(map(counter.count, source.extent.gres))))
     ]
     if not with_gpus:
         first = context.sources[0]
@@ -130,7 +140,7 @@ def warn_of_doubtful_pools(context: Context) -> None:
     doubts: dict[str, dict[str, float]] = defaultdict(dict)
     for doubt, example, hours in rows:
         doubts[doubt][example] = hours
-    if context.workspace.row("SELECT count(pool) = 0 FROM holdings WHERE start_s IS NOT NULL")[0]:
+    if context.workspace.row("SELECT count(pool) = 0 AND count(*) > 0 FROM holdings WHERE start_s IS NOT NULL")[0]:
         types = context.workspace.rows("SELECT DISTINCT coalesce(nodes, gpu_type) FROM holdings ORDER BY 1 LIMIT 4")
         raise GoodflopsError(
             "no_job_in_any_pool", examples=[name for (name,) in types if name], pools=list(context.cluster.pools)

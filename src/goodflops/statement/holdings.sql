@@ -5,8 +5,8 @@ CREATE TABLE holdings AS
 WITH routed AS (
     SELECT placed.*, routes.pool, routes.type_name, routes.doubt,
         coalesce(placed.gpus, 1) * routes.gpus * placed.share AS held_gpus,
-        CASE WHEN gres IS NULL THEN placed.gpus ELSE 1 END * routes.job_gpus AS job_gpus,
-        routes.gpus / routes.job_gpus * placed.share AS weight,
+        coalesce(whole_gpus, CASE WHEN gres IS NULL THEN placed.gpus ELSE 1 END * routes.job_gpus) AS job_gpus,
+        coalesce(part, 1) * routes.gpus / routes.job_gpus * placed.share AS weight,
         list_contains(getvariable('lost_outcomes')::VARCHAR[], outcome) AS is_lost,
         getvariable('checkpoint_s') AS checkpoint_s
     FROM placed
@@ -14,7 +14,14 @@ WITH routed AS (
 )
 SELECT pool, type_name AS gpu_type, doubt, held_gpus AS gpus, job_gpus, weight, share < 1 AS spans_pools,
     user_name, account, partition_name, outcome, nodes,
-    CASE WHEN is_lost THEN job_name END AS job_name,
+    -- Millions of names take room, so they are kept only where they are used.
+    CASE WHEN is_lost OR getvariable('names_jobs') THEN job_name END AS job_name,
+    CASE WHEN getvariable('names_jobs') THEN cluster END AS cluster,
+    CASE WHEN getvariable('names_jobs') THEN job_id END AS job_id,
+    CASE WHEN getvariable('names_jobs') THEN raw_id END AS raw_id,
+    pod,
+    -- A short job may end before it is first sampled.
+    coalesce(getvariable('has_gpu_util') AND peak_gpu_util = 0 AND end_s - start_s >= 300, false) AS is_unused,
     CASE WHEN start_s >= submit_s THEN start_s - submit_s END AS wait_s,
     queued_s, coalesce(start_s, end_s) AS dequeued_s, start_s, end_s, is_open,
     -- Before its first checkpoint an attempt loses everything; after it, half an interval on average.

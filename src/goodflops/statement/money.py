@@ -41,11 +41,26 @@ def cost_by_fate(periods: Iterable[Period]) -> dict[str, float]:
     return fates
 
 
+def coverage_of(periods: Sequence[Period]) -> dict[str, float]:
+    """Return the share of the kept hours that each of the last two rungs is known for."""
+    kept_s = 3600 * hours_of(periods, *(fate for fate in ALLOCATED_FATES if fate != "lost"))
+    known = {"active": sum(p.watched_gpu_s for p in periods), "effective": sum(p.logged_gpu_s for p in periods)}
+    return {rung: min(1, gpu_s / kept_s) for rung, gpu_s in known.items() if gpu_s and kept_s}
+
+
 def cost_per_gpu_hour(periods: Sequence[Period], ladder: Ladder) -> Ladder:
     """Below `owned`, leave out the cost of time that no record covers, since its hours are left out too."""
     total = sum(cost_by_line(periods).values())
     covered = total - cost_by_fate(periods)["no_records"]
-    return {rung: (total if rung == "owned" else covered) / hours if hours else None for rung, hours in ladder.items()}
+    costs = {rung: total if rung == "owned" else covered for rung in ladder}
+    for rung in coverage_of(periods):
+        # Each pool's covered hours bear that pool's cost.
+        pools = [[period for period in periods if period.pool == pool] for pool in {period.pool for period in periods}]
+        costs[rung] = sum(
+            (sum(cost_by_line(own).values()) - cost_by_fate(own)["no_records"]) * coverage_of(own).get(rung, 0)
+            for own in pools
+        )
+    return {rung: costs[rung] / hours if hours else None for rung, hours in ladder.items()}
 
 
 def price(cluster: Cluster, periods: Sequence[Period], ladder: Ladder, fates: Iterable[str]) -> Cost | None:

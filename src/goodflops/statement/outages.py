@@ -27,7 +27,8 @@ def registered_capacity(context: Context, counter: GpuCounter) -> list[Capacity]
 def build_outages(context: Context, counter: GpuCounter, finder: PoolFinder, capacities: list[Capacity]) -> None:
     workspace = context.workspace
     if not (context.has_node_events and capacities):
-        workspace.create_table("outages", _NO_OUTAGES, [])
+        for name, schema in (("outages", _NO_OUTAGES), ("listed_events", _NO_OUTAGES), ("event_nodes", _EVENT_NODES)):
+            workspace.create_table(name, schema, [])
         return
     # Where two exports hold one event, the one that saw it end wins.
     workspace.db.execute(f"""
@@ -40,7 +41,7 @@ def build_outages(context: Context, counter: GpuCounter, finder: PoolFinder, cap
     workspace.run_script(__file__, "outages.sql")
     context.assume("outage_rule")
     count, used = workspace.row("SELECT (SELECT count(*) FROM listed_events), count(*) FROM outages")
-    if count and not used:
+    if count and not used and not context.ledger:
         context.warn("events_unused", count=count)
 
 

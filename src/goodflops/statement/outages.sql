@@ -14,7 +14,7 @@ lists AS (
 ),
 list_outages AS (SELECT nodes, node, size, list((start_s, end_s)) AS spans FROM lists JOIN live USING (node) GROUP BY ALL),
 held AS (
-    SELECT node, job_gpus * weight / size AS gpus, start_s, end_s
+    SELECT node, gpus / size AS gpus, start_s, end_s
     FROM holdings JOIN list_outages USING (nodes)
     WHERE start_s IS NOT NULL AND list_bool_or(list_transform(spans, lambda span: start_s < span[2] AND end_s > span[1]))
 ),

@@ -18,7 +18,7 @@ from goodflops.statement.context import Context
 from goodflops.statement.coverage import Span
 from goodflops.statement.pools import WHOLE_CLUSTER
 
-ALLOCATED_FATES = ("lost", "stalled", "waiting", "unobserved")
+ALLOCATED_FATES = ("lost", "stalled", "waiting", "active", "unobserved")
 _ATTEMPTS_IN_A_SLICE = 200_000
 _PERIODS = "period_id INTEGER, pool_id INTEGER, start_s DOUBLE, end_s DOUBLE, gpus DOUBLE"
 
@@ -39,6 +39,12 @@ class Period:
     # The idle time that waiting jobs could have filled, and all that those jobs asked for.
     wanted_gpu_s: float = 0
     queued_gpu_s: float = 0
+    # Of the wanted time, what lay on nodes that were partly held.
+    fragmented_gpu_s: float = 0
+    # The kept time that telemetry covers, that which logs with FLOPs cover, and the latter as time at the peak.
+    watched_gpu_s: float = 0
+    logged_gpu_s: float = 0
+    effective_gpu_s: float = 0
 
     @property
     def clock_hours(self) -> float:
@@ -68,12 +74,17 @@ def cut_periods(
     return periods
 
 
-def fill_periods(context: Context, periods: list[Period], has_capacity: bool) -> None:
+def list_periods(context: Context, periods: list[Period]) -> None:
     workspace = context.workspace
     pool_ids = {pool: index for index, pool in enumerate(dict.fromkeys(period.pool for period in periods))}
     workspace.create_table("pool_ids", "pool VARCHAR, pool_id INTEGER", pool_ids.items())
     rows = ((index, pool_ids[p.pool], p.start_s, p.end_s, p.gpus) for index, p in enumerate(periods, 1))
     workspace.create_table("periods", _PERIODS, rows)
+    workspace.create_table("fragments", "pool_id INTEGER, start_s DOUBLE, end_s DOUBLE, gpus DOUBLE", ())
+
+
+def fill_periods(context: Context, periods: list[Period], has_capacity: bool) -> None:
+    workspace = context.workspace
     workspace.set_variables(outage_causes=list(OUTAGE_CAUSES))
     workspace.run_script(__file__, "causes.sql")
     causes: dict[tuple[int, str], dict[str, float]] = defaultdict(dict)
@@ -120,11 +131,13 @@ def _fill_unallocated(period: Period, swept: dict[str, Any], outages: dict[str, 
         return
     # The sweep knows how much was out and not allocated; the events know why.
     for cause, gpu_s in outages.items():
-        period.gpu_s["unavailable", cause] = gpu_s and swept["unavailable"] * gpu_s / sum(outages.values())
+        period.gpu_s["idle" if cause == "reserved" else "unavailable", cause] = gpu_s and swept[
+            "unavailable"
+        ] * gpu_s / sum(outages.values())
     if period.has_waits:
         period.gpu_s["idle", "jobs_waiting"] = swept["idle_queued"]
         period.gpu_s["idle", "nothing_queued"] = swept["idle_unqueued"]
-        period.wanted_gpu_s = swept["idle_wanted"]
+        period.wanted_gpu_s, period.fragmented_gpu_s = swept["idle_wanted"], swept["idle_fragmented"]
     else:
         period.gpu_s["idle", "queue_unknown"] = idle
 
@@ -149,6 +162,7 @@ def _absorb_excess(context: Context, pool: str, filled: list[tuple[Period, dict[
             kept_share = max(0, 1 - excess / spare)
             for period, _ in filled:
                 period.wanted_gpu_s *= kept_share
+                period.fragmented_gpu_s *= kept_share
                 period.gpu_s |= {key: gpu_s * kept_share for key, gpu_s in period.gpu_s.items() if key[0] in fates}
             context.warn("over_capacity", **facts)
             return

@@ -7,16 +7,19 @@ from goodflops.spec.formats import Money
 from goodflops.spec.messages import Message
 from goodflops.statement import findings, money, totals, usage
 from goodflops.statement.context import Context
-from goodflops.statement.periods import Period
-from goodflops.statement.result import FATES, Cost, Statement, Step, Window
+from goodflops.statement.periods import Period, hours_of
+from goodflops.statement.result import FATES, Cost, Ladder, Statement, Step, Window
 
 
-def _known_fates(context: Context, has_capacity: bool) -> list[str]:
+def _known_fates(context: Context, periods: Sequence[Period], has_capacity: bool) -> list[str]:
     is_known = {
         "no_records": has_capacity,
         "unavailable": has_capacity and context.has_node_events,
         "idle": has_capacity,
         "lost": context.has_outcomes,
+        "stalled": any(period.watched_gpu_s or period.logged_gpu_s for period in periods)
+        or hours_of(periods, "stalled") > 0,
+        "active": any(period.watched_gpu_s for period in periods),
         "unobserved": True,
     }
     return [fate for fate in FATES if is_known.get(fate)]
@@ -25,7 +28,7 @@ def _known_fates(context: Context, has_capacity: bool) -> list[str]:
 def summarise(
     context: Context, periods: list[Period], window: Window, steps_s: list[float], has_capacity: bool
 ) -> Statement:
-    fates = _known_fates(context, has_capacity)
+    fates = _known_fates(context, periods, has_capacity)
     ladder = totals.ladder(periods, fates)
     _explain_losses(context)
     money.explain_costs(context)
@@ -39,7 +42,8 @@ def summarise(
         context.warn("profit_understated", cost=next(amounts), profit=next(amounts))
     basis = {"allocated": "measured", "lost": "assumed"}
     basis |= {"owned": "assumed" if context.cluster.pools else "measured"} if "idle" in fates else {}
-    basis |= {"unavailable": "measured"} if "unavailable" in fates else {}
+    basis |= {name: "measured" for name in ("unavailable", "stalled", "active") if name in fates}
+    basis |= {} if ladder["effective"] is None else {"effective": "measured"}
     basis |= {
         name: "assumed"
         for name, known in (("cost", cost), ("energy", cost and cost.energy_kwh), ("revenue", revenue))
@@ -59,10 +63,11 @@ def summarise(
         cost=cost,
         revenue=revenue,
         findings=findings.find(context, periods, window, cost),
-        unknown=_unknown(context, fates, cost),
+        unknown=_unknown(context, fates, ladder, cost),
         basis={name: value for name, value in basis.items() if name != "lost" or name in fates},
         assumptions=context.assumptions,
         warnings=context.warnings,
+        coverage=money.coverage_of(periods),
     )
 
 
@@ -80,8 +85,11 @@ def _explain_losses(context: Context) -> None:
             context.warn("file_without_outcomes", file=source.name)
 
 
-def _unknown(context: Context, fates: Sequence[str], cost: Cost | None) -> dict[str, Message]:
-    reasons = dict.fromkeys(("stalled", "waiting", "active", "effective"), "needs_telemetry")
+def _unknown(context: Context, fates: Sequence[str], ladder: Ladder, cost: Cost | None) -> dict[str, Message]:
+    reasons = {fate: "needs_telemetry" for fate in ("stalled", "active") if fate not in fates}
+    reasons["waiting"] = "needs_collective_times"
+    if ladder["effective"] is None:
+        reasons["effective"] = "needs_training_logs"
     if "unavailable" not in fates:
         reasons["unavailable"] = "needs_node_events"
     if "idle" not in fates:

@@ -21,6 +21,10 @@ def ladder(periods: Sequence[Period], fates: Sequence[str]) -> Ladder:
     rungs["allocated"] = hours_of(periods, *ALLOCATED_FATES)
     if "lost" in fates:
         rungs["kept"] = hours_of(periods, *(fate for fate in ALLOCATED_FATES if fate != "lost"))
+    if any(period.watched_gpu_s for period in periods):
+        rungs["active"] = hours_of(periods, "active")
+    if any(period.logged_gpu_s for period in periods):
+        rungs["effective"] = math.fsum(period.effective_gpu_s for period in periods) / 3600
     if "idle" in fates:
         rungs["owned"] = math.fsum(period.gpus * (period.end_s - period.start_s) for period in periods) / 3600
         rungs["available"] = hours_of(periods, "idle", *ALLOCATED_FATES)

@@ -17,7 +17,7 @@ from goodflops.statement.result import DIMENSIONS, NO_NAME, Attempts, Cost, Grou
 # Each band with its largest job.
 JOB_SIZES = {"<1": 0.999999, "1": 1, "2-4": 4, "5-8": 8, "9-32": 32, "33-128": 128, "129-512": 512, ">512": 1e300}
 _PERCENTILES = (50, 90, 95, 99)
-_RATES = "pool VARCHAR, from_s DOUBLE, to_s DOUBLE, cost DOUBLE, price DOUBLE"
+_RATES = "pool VARCHAR, from_s DOUBLE, to_s DOUBLE, cost DOUBLE, power_cost DOUBLE, price DOUBLE"
 
 
 def tally_usage(context: Context, periods: Sequence[Period], window: Window) -> None:
@@ -32,7 +32,14 @@ def tally_usage(context: Context, periods: Sequence[Period], window: Window) -> 
             else context.cluster.sales.price_per_gpu_hour
         )
         rates.append(
-            (pool, run[0].start_s, run[-1].end_s, cost, price and without_vat(price, context.cluster.tax.vat_on_sales))
+            (
+                pool,
+                run[0].start_s,
+                run[-1].end_s,
+                cost,
+                _power_cost(run[0]),
+                price and without_vat(price, context.cluster.tax.vat_on_sales),
+            )
         )
     context.workspace.create_table("rates", _RATES, rates)
     context.workspace.set_variables(
@@ -41,6 +48,11 @@ def tally_usage(context: Context, periods: Sequence[Period], window: Window) -> 
     sizes = " ".join(f"WHEN gpus <= {top} + 1e-9 THEN '{size}'" for size, top in JOB_SIZES.items())
     context.workspace.db.execute(f"CREATE MACRO job_size(gpus) AS CASE {sizes} END")
     context.workspace.run_script(__file__, "usage.sql")
+
+
+def _power_cost(period: Period) -> float:
+    standing = period.cost.standing.get("power", 0) / period.gpus if period.gpus else 0
+    return standing + period.cost.per_allocated_gpu.get("power", 0)
 
 
 def breakdown(context: Context, cost: Cost | None) -> dict[str, list[Group]]:

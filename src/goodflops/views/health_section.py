@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 
-from goodflops.ledger.health import DAY_S, FALSE_ALARM_CHANCE, NodeHealth
+from goodflops.ledger.failures import DAY_S, FALSE_ALARM_CHANCE
+from goodflops.ledger.health import NodeHealth
 from goodflops.spec import formats
 from goodflops.views.document import Block, Cell, Figure, Figures, Notes, Section, Table
 from goodflops.views.phrases import UNKNOWN, Phrases, decimal_cell

@@ -1,6 +1,7 @@
 """One colour for each idea, on every chart, table and terminal. Neighbouring fates differ in lightness as well."""
 
 PALETTE = {
+    "active": "#0b5d4b",
     "unobserved": "#1f8a80",
     "lost": "#d1495b",
     "stalled": "#e58a6b",

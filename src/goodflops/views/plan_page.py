@@ -10,6 +10,7 @@ from goodflops.spec.formats import Language
 from goodflops.spec.messages import Message
 from goodflops.views import plan_tables as tables
 from goodflops.views import statement_charts
+from goodflops.views.actuals_section import actuals_section
 from goodflops.views.document import (
     Block,
     Card,
@@ -36,6 +37,7 @@ def plan_document(plan: Plan, lang: Language, most_rows: int) -> Document:
     hours: list[Block] = [*statement_charts.waterfall(statement, say), own.ladder(), own.fates(), *own.pools()]
     sections = [
         Section(say("section_decisions"), "", [Cards(say("label_verdict"), list(_decisions(plan, say)))]),
+        *([actuals_section(plan, plan.actuals, say)] if plan.actuals else []),
         *hundred_sections(statement, say, own),
         Section(say("section_hours"), say("lead_hours"), hours),
         Section(say("section_workloads"), say("lead_workloads"), list(tables.workloads(plan, say))),
@@ -62,7 +64,7 @@ def plan_document(plan: Plan, lang: Language, most_rows: int) -> Document:
         title=statement.name or say("title_plan"),
         subtitle=say("subtitle_plan", gpus=gpus, months=plan.model.frame.months, month=plan.model.month)
         + (f" ({date})" if date else ""),
-        headline=say.of(plan.returns.verdict),
+        headline=say.of((plan.actuals or plan.returns).verdict),
         figures=Figures(_key_figures(plan, say)),
         warnings=Notes(say("section_warnings"), list(map(say.of, plan.warnings))),
         sections=sections,

@@ -38,5 +38,10 @@ def report_document(report: Report, lang: Language, most_rows: int) -> Document:
         rows = [[Cell(f"{row.file}:{row.line}"), Cell(say.of(row.reason))] for row in report.rejected[:most_rows]]
         title, header = say("table_rejected", count=report.rejected_rows), [say("column_place"), say("column_reason")]
         blocks.append(Table(title, header, rows, text_columns=(0, 1), is_sortable=False))
-    document = statement_document(report.statement, lang, most_rows)
-    return replace(document, sections=[*document.sections, Section(say("section_basis"), "", blocks)])
+    document, more = statement_document(report.statement, lang, most_rows), []
+    if report.detail:
+        from goodflops.views.ledger_sections import ledger_sections
+
+        priced = Phrases(lang, report.statement.cost.currency if report.statement.cost else None)
+        more, blocks = list(ledger_sections(report.detail, report.statement, priced, most_rows)), blocks[:1]
+    return replace(document, sections=[*document.sections, *more, Section(say("section_basis"), "", blocks)])

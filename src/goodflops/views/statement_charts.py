@@ -9,8 +9,9 @@ from goodflops.views.phrases import Phrases
 from goodflops.views.statement_tables import rounded_per_100
 
 _MOST_LINES = 9
+_RUNG_COLOURS = {"kept": "unobserved", "active": "active"}
 # From the bottom of the stack up.
-_STACK = ("unobserved", "waiting", "stalled", "lost", "idle", "unavailable", "no_records")
+_STACK = ("active", "unobserved", "waiting", "stalled", "lost", "idle", "unavailable", "no_records")
 
 
 def sankey(statement: Statement, cost: Cost, say: Phrases) -> Sankey:
@@ -55,9 +56,7 @@ def waterfall(statement: Statement, say: Phrases) -> list[Waterfall]:
 
     def add_level(rung: str) -> None:
         if (hours := statement.gpu_hours[rung]) is not None:
-            bars.append(
-                Mark(say(f"rung_{rung}"), hours, say.compact(hours), "unobserved" if rung == "kept" else "total")
-            )
+            bars.append(Mark(say(f"rung_{rung}"), hours, say.compact(hours), _RUNG_COLOURS.get(rung, "total")))
 
     def add_drop(fate: str, label: str, hours: float | None) -> None:
         if hours:
@@ -73,6 +72,10 @@ def waterfall(statement: Statement, say: Phrases) -> list[Waterfall]:
     add_level("allocated")
     add_drop("lost", say("fate_lost"), statement.by_fate.get("lost"))
     add_level("kept")
+    if "active" in statement.by_fate:
+        for fate in ("stalled", "waiting", "unobserved"):
+            add_drop(fate, say(f"fate_{fate}"), statement.by_fate.get(fate))
+        add_level("active")
     return [Waterfall(bars, say("column_hours"))] if len(bars) > 1 else []
 
 

@@ -13,7 +13,9 @@ from goodflops.views.phrases import UNKNOWN, Phrases
 from goodflops.views.statement_tables import StatementTables
 
 _FINDINGS_SHOWN = 3
-_FINDING_COLOURS = {"idle": "idle", "nodes": "unavailable", "lost": "lost"}
+# With telemetry there are about twice as many kinds.
+_FINDINGS_SHOWN_IN_DETAIL = 6
+_FINDING_COLOURS = {"idle": "idle", "nodes": "unavailable", "lost": "lost", "stalled": "stalled", "low": "loss"}
 
 
 def statement_document(statement: Statement, lang: Language, most_rows: int) -> Document:
@@ -64,7 +66,7 @@ def _headline(statement: Statement, say: Phrases) -> str:
     if uncovered_share >= 0.005:
         return say("headline_uncovered", headline=headline, share=uncovered_share)
     if per_100 and "lost" in statement.by_fate:
-        kept, profit = per_100["unobserved"], per_100.get("profit", 0)
+        kept, profit = per_100["unobserved"] + per_100.get("active", 0), per_100.get("profit", 0)
         parts = apportion(100, {"kept": kept, "wasted": 100 - kept - profit, "profit": profit}, 0)
         code = "headline_loss" if profit < 0 else f"headline_{statement.per_100_of}"
         return say(code, **parts, cost=100 - parts["profit"])
@@ -104,7 +106,9 @@ def _key_figures(statement: Statement, say: Phrases) -> list[Figure]:
 
 def _findings(statement: Statement, say: Phrases) -> list[Section]:
     cards = []
-    for finding in statement.findings[:_FINDINGS_SHOWN]:
+    for finding in statement.findings[
+        : _FINDINGS_SHOWN_IN_DETAIL if "stalled" in statement.by_fate else _FINDINGS_SHOWN
+    ]:
         value, note = say("gpu_hours", hours=finding.gpu_hours), ""
         if statement.cost and finding.amount:
             value = say.money(finding.amount)

@@ -92,7 +92,7 @@ class StatementTables:
 
     def _causes(self, fate: str) -> Iterator[list[Cell]]:
         for cause, hours in self.statement.by_cause[fate].items():
-            if hours and fate not in ("no_records", "unobserved"):
+            if hours and fate not in ("no_records", "active", "unobserved"):
                 cells = [Cell(self.say(f"outcome_{cause}" if fate == "lost" else f"cause_{cause}")), self._hours(hours)]
                 yield [replace(cell, is_minor=True) for cell in (*cells, share_cell(hours, self.whole))]
 

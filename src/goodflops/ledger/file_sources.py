@@ -1,0 +1,136 @@
+"""Files into the ledger, each known by its content and each in one commit."""
+
+import math
+from collections.abc import Sequence
+
+from goodflops.ledger.exports import Export, stage_export
+from goodflops.ledger.intake import Intake, Tally
+from goodflops.ledger.live_sources import open_records
+from goodflops.readers.kernel_log import is_kernel_log, read_kernel_log
+from goodflops.readers.kubernetes import is_kubernetes, read_kubernetes_files
+from goodflops.readers.options import ReadOptions
+from goodflops.readers.source import Source
+from goodflops.readers.training_log import is_training_log, read_training_log
+from goodflops.spec.errors import GoodflopsError
+from goodflops.spec.messages import Message
+from goodflops.spec.observations import Attempt, Batch, Coverage
+from goodflops.spec.workspace import Workspace
+from goodflops.statement.coverage import covered_by
+from goodflops.store.snapshot import read_snapshot
+
+_SOURCE = "files"
+_UNNAMED = "default"
+
+
+def kind_of(source: Source) -> str:
+    kinds = {"kubernetes": is_kubernetes, "kernel_log": is_kernel_log, "training_log": is_training_log}
+    is_binary = source.head.startswith((b"PAR1", b"PK\x03\x04", b"\xd0\xcf\x11\xe0"))
+    return next((kind for kind, is_one in kinds.items() if not is_binary and is_one(source)), "export")
+
+
+def _cluster_name(intake: Intake, file: str, otherwise: str) -> str:
+    """Records that name no cluster belong to the ledger's only one. Guessing among several could count a job twice."""
+    names = sorted({row.cluster for row in intake.rows("coverage", "kind <> 'telemetry'")})
+    if intake.name is None and len(names) > 1:
+        raise GoodflopsError("which_cluster", file, names=names)
+    return intake.name or next(iter(names), otherwise)
+
+
+def ingest_export(intake: Intake, found: Source, tally: Tally) -> None:
+    with intake.committing(tally) as (workspace, batch):
+        source = Source(found.path, workspace, found.options)
+        source.name = found.name
+        export = stage_export(source, "", intake.cluster.scheduler)
+        clusters = _name_clusters(intake, workspace, export, batch)
+        batch.warnings += export.warnings + _zone_warnings(intake, export, source.options)
+        batch.rejected = export.summary.rejected.count
+        if not export.summary.records:
+            batch.warnings.append(Message("source_empty", name=source.name))
+        elif export.jobs and not export.has_gpus:
+            batch.warnings.append(Message("file_without_gpus", file=source.name))
+        else:
+            kind, has_waits = ("jobs", export.jobs.has_waits) if export.jobs else ("node_events", True)
+            start_s, end_s = _reach(workspace, export, source.options)
+            span = intake.start_s or start_s, min(intake.end_s or end_s, end_s if _was_running(export) else math.inf)
+            batch.coverage += [Coverage(name, kind, _SOURCE, *span, has_waits) for name in clusters]
+
+
+def _was_running(export: Export) -> bool:
+    return bool(export.jobs and export.jobs.extent and export.jobs.extent.was_running)
+
+
+def _reach(workspace: Workspace, export: Export, options: ReadOptions) -> tuple[float, float]:
+    if export.jobs and export.jobs.extent:
+        return covered_by(export.jobs.extent, options.zone)
+    first_s, last_s = workspace.row("SELECT min(start_s), max(greatest(start_s + 1, end_s)) FROM new_node_events")
+    return first_s, last_s
+
+
+def _name_clusters(intake: Intake, workspace: Workspace, export: Export, batch: Batch) -> list[str]:
+    names = set(export.clusters)
+    if "" in names:
+        name = _cluster_name(intake, export.summary.name, _UNNAMED)
+        for table in ("new_attempts", "new_node_events"):
+            workspace.rows(f"UPDATE {table} SET cluster = ? WHERE cluster = ''", name)
+        return sorted(names - {""} | {name})
+    if intake.name and names - {intake.name}:
+        batch.warnings.append(Message("name_not_used", file=export.summary.name, names=sorted(names)))
+    if names and intake.rows("coverage", "cluster = ?", _UNNAMED):
+        _refuse_twins(intake, workspace, export)
+    return sorted(names)
+
+
+def _refuse_twins(intake: Intake, workspace: Workspace, export: Export) -> None:
+    first_s = workspace.row("SELECT min(least(submit_s, start_s, end_s)) FROM new_attempts")[0] or 0
+    stored = read_snapshot(intake.folder).relation("attempts", first_s)
+    twins = f"FROM {stored} AS stored JOIN new_attempts USING (attempt_key, end_s) WHERE stored.cluster = ?"
+    if count := workspace.row(f"SELECT count(*) {twins} AND new_attempts.cluster <> stored.cluster", _UNNAMED)[0]:
+        raise GoodflopsError("jobs_under_other_name", export.summary.name, count=count, name=_UNNAMED)
+
+
+def _zone_warnings(intake: Intake, export: Export, options: ReadOptions) -> list[Message]:
+    """The ledger keeps UTC, so a wrong zone cannot be put right by a later report."""
+    return [Message("timezone_assumed", zone=options.zone.key)] * (
+        export.summary.has_local_times and not intake.is_zone_known
+    )
+
+
+def ingest_kubernetes_files(intake: Intake, sources: Sequence[Source], tally: Tally) -> None:
+    name = intake.name or kubernetes_name(intake) or "kubernetes"
+    batch = read_kubernetes_files(list(sources), name, intake.cluster.scheduler, open_records(intake, name))
+    if intake.start_s and intake.end_s:
+        batch.coverage.append(Coverage(name, "jobs", _SOURCE, intake.start_s, intake.end_s))
+    intake.add(tally, batch)
+
+
+def kubernetes_name(intake: Intake) -> str | None:
+    """Return the Kubernetes cluster that is meant where none is named: the ledger's only one."""
+    names = {row.cluster for row in intake.rows("memberships", "gpus IS NOT NULL")}
+    return intake.name if intake.name in names else names.pop() if len(names) == 1 and not intake.name else None
+
+
+def ingest_kernel_log(intake: Intake, source: Source, node: str | None, tally: Tally) -> None:
+    intake.add(tally, read_kernel_log(source, intake.name or "", node))
+
+
+def ingest_training_log(intake: Intake, source: Source, job_id: str | None, tally: Tally) -> None:
+    def attempts_of(job: str) -> list[Attempt]:
+        found = intake.rows("attempts", "? IN (job_id, raw_id) AND start_s IS NOT NULL", job)
+        return [attempt for attempt in found if intake.name in (None, attempt.cluster)]
+
+    def start_of(job: str) -> float | None:
+        return max((attempt.start_s or 0 for attempt in attempts_of(job)), default=None)
+
+    batch = read_training_log(source, intake.name or "", job_id, start_of)
+    for job in {span.job_id for span in batch.job_spans}:
+        spans = [span for span in batch.job_spans if span.job_id == job]
+        during = {
+            attempt.cluster
+            for attempt in attempts_of(job)
+            if any(span.start_s < attempt.end_s and span.end_s > (attempt.start_s or 0) for span in spans)
+        }
+        if len(during) > 1:
+            raise GoodflopsError("which_cluster", source.name, names=sorted(during))
+        if not during:
+            batch.warnings.append(Message("log_without_job", file=source.name, job=job))
+    intake.add(tally, batch)

@@ -1,0 +1,122 @@
+"""The part of a ledger that a window needs, as the views and the context that a statement is built from."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+
+from goodflops.model.fleet import Capacity
+from goodflops.model.spans import Spans, joined, without
+from goodflops.spec import hostlist, records
+from goodflops.spec.cluster import Cluster
+from goodflops.spec.errors import GoodflopsError
+from goodflops.spec.observations import HOUR_S, Membership, NodeEvent
+from goodflops.spec.records import JobSource
+from goodflops.spec.workspace import Workspace
+from goodflops.statement.build import WindowRequest
+from goodflops.statement.context import Context, LedgerFacts
+from goodflops.statement.pools import WHOLE_CLUSTER
+from goodflops.statement.result import Clock
+from goodflops.store.snapshot import Snapshot
+
+# A log's span is dated by its start, and lasts about an hour; a start-up may last much longer.
+_LONGEST_SPAN_S = 86400
+_EVENTS = "cluster VARCHAR, node VARCHAR, start_s DOUBLE, end_s DOUBLE, cause VARCHAR, reason VARCHAR, gres VARCHAR"
+
+
+def load_ledger(
+    workspace: Workspace, ledger: Snapshot, cluster: Cluster, clock: Clock, request: WindowRequest
+) -> Context:
+    """Telemetry is by the hour, so the hours at the window's ends are loaded whole."""
+    from_s = -math.inf if request.start_s is None else request.start_s // HOUR_S * HOUR_S
+    to_s = math.inf if request.end_s is None else math.ceil(request.end_s / HOUR_S) * HOUR_S
+    low, high = f"'{from_s}'::DOUBLE", f"'{to_s}'::DOUBLE"
+    workspace.db.execute(records.SCHEMA + "DROP TABLE attempts")
+    for name in ("gpu_hours", "signals", "serving_hours", "job_spans"):
+        back_s = _LONGEST_SPAN_S * (name == "job_spans")
+        rows = ledger.relation(name, from_s - back_s, to_s - 1)
+        workspace.db.execute(
+            f"CREATE VIEW {name} AS FROM {rows} WHERE start_s >= {low} - {back_s} AND start_s < {high}"
+        )
+    workspace.db.execute(f"""
+        CREATE VIEW stored_attempts AS FROM {ledger.relation("attempts", from_s)}
+        WHERE end_s >= {low} AND least(queued_s, start_s, end_s) < {high}""")
+    count, has_outcomes, has_waits, has_pods = workspace.row("""
+        SELECT count(*), bool_or(outcome <> 'unknown'), bool_or(submit_s IS NOT NULL), bool_or(pod IS NOT NULL)
+        FROM stored_attempts""")
+    _view_attempts(workspace, bool(has_pods), is_changed=cluster.scheduler.runaway_jobs == "cap")
+    coverage, members = ledger.rows(workspace, "coverage"), ledger.rows(workspace, "memberships")
+    if not count and not any(row.kind == "jobs" for row in coverage) and "attempts" not in ledger.versions:
+        raise GoodflopsError("ledger_without_jobs", str(ledger.folder))
+    # An earlier registration may still be the one in force.
+    events = ledger.rows(
+        workspace, "node_events", f"start_s < {high} AND (node IS NULL OR coalesce(end_s, 'inf') >= {low})"
+    )
+    homes = _homes([row for row in members if row.start_s < to_s and (row.is_open or row.end_s > from_s)])
+    workspace.create_table("stored_events", _EVENTS, _outside_other_homes(events, homes))
+    workspace.db.execute("INSERT INTO node_events BY NAME SELECT *, 0 AS source FROM stored_events")
+    coverage = [row for row in coverage if row.start_s < to_s and row.end_s > from_s]
+    has_events = (
+        any(row.kind == "node_events" for row in coverage) or any(event.node for event in events) or bool(homes)
+    )
+    source = JobSource(0, str(ledger.folder), True, True, has_waits is not False, has_outcomes is not False, None)
+    return Context(workspace, cluster, clock, [source], has_events, LedgerFacts(coverage, _pod_capacities(homes)))
+
+
+def _view_attempts(workspace: Workspace, has_pods: bool, is_changed: bool) -> None:
+    """A pod's GPUs are already physical ones, so its type must not weigh them again."""
+    rows = "(SELECT *, NULL::DOUBLE AS part, NULL::DOUBLE AS whole_gpus FROM stored_attempts)"
+    if has_pods:
+        workspace.run_script(__file__, "gangs.sql")
+        rows = r"""(
+            SELECT * REPLACE (coalesce(shared_outcome, outcome) AS outcome, CASE WHEN pod IS NULL THEN gpu_type
+                ELSE nullif(regexp_replace(gpu_type, '(?i)[-_]?(mig[-_])?\dg\.\d+gb.*', ''), '') END AS gpu_type)
+            FROM stored_attempts ANTI JOIN stand_ins USING (cluster, attempt_key)
+            LEFT JOIN gangs USING (cluster, attempt_key))"""
+    workspace.db.execute(
+        f"CREATE {'TABLE' if is_changed else 'VIEW'} attempts AS SELECT 0 AS source, 0 AS line, * FROM {rows}"
+    )
+
+
+def _homes(members: list[Membership]) -> dict[str, list[Membership]]:
+    """Return each node's times in its clusters. One that is still there stays."""
+    homes = defaultdict(list)
+    # Slurm's lists matter only beside another scheduler's nodes.
+    for row in (
+        members if any(row.gpus is not None for row in members) or len({row.cluster for row in members}) > 1 else ()
+    ):
+        for node in hostlist.expand(row.node) if row.gpus is None else [row.node]:
+            homes[node].append(row._replace(node=node, end_s=math.inf if row.is_open else row.end_s))
+    return homes
+
+
+def _outside_other_homes(events: list[NodeEvent], homes: dict[str, list[Membership]]) -> Iterator[NodeEvent]:
+    """A node that is drained in one scheduler because it serves another is not out."""
+    out: dict[tuple[str, str | None], Spans] = defaultdict(list)
+    for event in events:
+        out[event.cluster, event.node].append((event.start_s, event.end_s or math.inf))
+    for event in events:
+        own = homes.get(event.node or "", [])
+        if gpus := next((row.gpus for row in own if row.cluster == event.cluster and row.gpus), None):
+            event = event._replace(gres=event.gres or f"gres/gpu={gpus:g}")
+        elsewhere = [
+            span
+            for row in own
+            if row.cluster != event.cluster
+            for span in without([(row.start_s, row.end_s)], out[row.cluster, event.node])
+        ]
+        for start_s, end_s in without([(event.start_s, event.end_s or math.inf)], elsewhere) if elsewhere else ():
+            yield event._replace(start_s=start_s, end_s=end_s if end_s < math.inf else None)
+        if not elsewhere:
+            yield event
+
+
+def _pod_capacities(homes: dict[str, list[Membership]]) -> list[Capacity]:
+    """Return Kubernetes' GPUs, less the time in which Slurm's registered capacity counts the same node."""
+    gpus: dict[tuple[float, float], float] = defaultdict(float)
+    for rows in homes.values():
+        counted = [(row.start_s, row.end_s) for row in rows if row.gpus is None]
+        for row in (row for row in rows if row.gpus):
+            for span in without([(row.start_s, row.end_s)], counted):
+                gpus[span] += row.gpus or 0
+            counted = joined([*counted, (row.start_s, row.end_s)])
+    return [Capacity(WHOLE_CLUSTER, count, *span) for span, count in gpus.items()]

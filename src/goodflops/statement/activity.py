@@ -1,0 +1,83 @@
+"""Turns `unobserved` into `active` and `stalled`, as far as logs and telemetry reach."""
+
+from collections.abc import Iterator, Sequence
+
+from goodflops.model import tariff
+from goodflops.model.finance import without_vat
+from goodflops.model.spans import in_steps
+from goodflops.spec.observations import HOUR_S
+from goodflops.spec.workspace import script
+from goodflops.statement.context import Context
+from goodflops.statement.money import gpu_hour_cost
+from goodflops.statement.periods import Period
+
+STALL_CAUSES = ("no_activity", "never_used", "startup", "checkpoint", "data_wait")
+_CELLS = "pool VARCHAR, hour_s DOUBLE, period_id INTEGER, from_s DOUBLE, to_s DOUBLE, cost DOUBLE, price_per_kwh DOUBLE"
+
+
+def carve_activity(context: Context, periods: Sequence[Period], slices: list[dict[str, float]]) -> None:
+    workspace = context.workspace
+    workspace.run_script(__file__, "activity_tables.sql")
+    workspace.create_table("cells", _CELLS, ())
+    workspace.db.execute("CREATE VIEW job_activity AS FROM activity WHERE id IS NOT NULL")
+    has_sources = "EXISTS (FROM telemetry_nodes) OR EXISTS (FROM logged) OR EXISTS (FROM holdings WHERE is_unused)"
+    if not workspace.row(f"SELECT {has_sources}")[0]:
+        return
+    workspace.create_table("cells", _CELLS, _cells(context, periods))
+    for bounds in slices:
+        workspace.db.execute(script(__file__, "activity.sql"), bounds)
+    if len(slices) > 1:
+        workspace.db.execute("""
+            DROP VIEW job_activity;
+            CREATE TABLE job_activity AS
+            SELECT id, sum(COLUMNS(* EXCLUDE (id, period_id))) FROM activity WHERE id IS NOT NULL GROUP BY id;
+            CREATE OR REPLACE TABLE activity AS FROM activity WHERE id IS NULL""")
+    columns = ", ".join(
+        f"coalesce(sum({name}_s), 0)" for name in ("watched", "logged", "effective", "active", *STALL_CAUSES)
+    )
+    for index, *sums in workspace.rows(f"SELECT period_id, {columns} FROM activity WHERE period_id > 0 GROUP BY 1"):
+        period = periods[index - 1]
+        period.watched_gpu_s, period.logged_gpu_s, period.effective_gpu_s, active, *stalled = sums
+        period.gpu_s["active", "telemetry"] = active
+        period.gpu_s |= {("stalled", cause): part for cause, part in zip(STALL_CAUSES, stalled, strict=True) if part}
+        rest = period.gpu_s["unobserved", "no_telemetry"] - active - sum(stalled)
+        period.gpu_s["unobserved", "no_telemetry"] = rest if rest > 1e-9 * (active + sum(stalled)) else 0
+    _explain(context, periods)
+
+
+def _cells(context: Context, periods: Sequence[Period]) -> Iterator[tuple[object, ...]]:
+    """Cut the periods at each hour. A card's kWh is priced with the site's PUE."""
+    cluster = context.cluster
+    for index, period in enumerate(periods, 1):
+        price = None
+        if period.pool in cluster.pools and (site := cluster.site_of(period.pool)).has_power_price:
+            zone = site.timezone or context.clock.zone
+            price = (site.pue or 1) * without_vat(tariff.price_at(site, period.start_s, zone), cluster.tax.vat_on_power)
+        for from_s, to_s in in_steps([(period.start_s, period.end_s)], HOUR_S):
+            yield period.pool, from_s // HOUR_S * HOUR_S, index, from_s, to_s, gpu_hour_cost(period, "active"), price
+
+
+def _explain(context: Context, periods: Sequence[Period]) -> None:
+    workspace = context.workspace
+    metrics = [
+        name for (name,) in workspace.rows("SELECT DISTINCT unnest(metrics) FROM telemetry_nodes ORDER BY 1") if name
+    ]
+    if any(period.watched_gpu_s for period in periods):
+        context.assume("activity_rule", metrics=metrics)
+        seen, own = workspace.row(
+            "SELECT sum(active_s + no_activity_s), sum(own_seen_s) FROM activity WHERE period_id > 0"
+        )
+        if seen and (shared := 1 - (own or 0) / seen) > 0.0005:
+            context.assume("nodes_shared", share=shared)
+    elif metrics and workspace.row("SELECT count(start_s) FROM holdings")[0]:
+        names = [name for (name,) in workspace.rows("SELECT node FROM telemetry_nodes ORDER BY 1 LIMIT 4")]
+        context.warn("telemetry_unmatched", nodes=names)
+    twice = "SELECT min(node) FROM telemetry_nodes GROUP BY node_id HAVING count(*) > 1 ORDER BY 1 LIMIT 4"
+    if names := [name for (name,) in workspace.rows(twice)]:
+        context.warn("telemetry_twice", nodes=names)
+    for flag in ("is_above_peak", "lacks_peak"):
+        jobs = f"SELECT DISTINCT job_id FROM holdings JOIN logged ON id = holdings.rowid WHERE {flag} ORDER BY 1"
+        if names := [name for (name,) in workspace.rows(jobs)]:
+            context.warn("flops_above_peak" if flag == "is_above_peak" else "flops_without_peak", jobs=names)
+    if any(period.gpu_s.get(("stalled", "never_used")) for period in periods):
+        context.assume("never_used_rule")

@@ -1,0 +1,55 @@
+"""A plan beside its ledger, as a section."""
+
+from goodflops.planning.result import Actuals, Driver, Plan, Variance
+from goodflops.spec.formats import percent
+from goodflops.views.document import Block, Cell, Figure, Figures, Notes, Section, Table
+from goodflops.views.estimate_parts import figures_of, header
+from goodflops.views.phrases import UNKNOWN, Phrases, decimal_cell
+
+_HOURS = {
+    "owned": "rung_owned",
+    "allocated": "rung_allocated",
+    "idle": "fate_idle",
+    "unavailable": "fate_unavailable",
+    "lost": "fate_lost",
+}
+
+
+def actuals_section(plan: Plan, actuals: Actuals, say: Phrases) -> Section:
+    def line(one: Variance) -> list[Cell]:
+        if one.name in _HOURS:
+            label = say("row_hours_of", name=say(_HOURS[one.name]))
+        else:
+            label = say.line(one.name.removeprefix("cost.")) if "." in one.name else say(f"actual_{one.name}")
+        change = None if one.planned is None or one.actual is None else one.actual - one.planned
+        digits = 2 * (one.name == "cost_per_allocated_hour")
+        cells = (decimal_cell(value, digits) for value in (one.planned, one.actual, change, one.forecast_again))
+        return [Cell(label, is_minor="." in one.name), *cells]
+
+    def cause(driver: Driver) -> list[Cell]:
+        written = percent if driver.name == "allocated_share" else figures_of
+        name = say(f"driver_{driver.name}") + (f" · {driver.pool}" if driver.pool else "")
+        return [
+            Cell(name),
+            Cell(written(driver.planned)),
+            Cell(written(driver.measured)),
+            Cell(say.money(driver.effect)),
+        ]
+
+    rows = [line(one) for one in actuals.lines if (one.planned, one.actual) != (None, None)]
+    rest = [Cell(say("driver_other")), Cell(UNKNOWN), Cell(UNKNOWN), Cell(say.money(actuals.unexplained))]
+    names = [*header(say, "cause", "plan", "actual"), say("column_effect_on", name=say(f"actual_{actuals.measure}"))]
+    npv = Figure(
+        say("figure_npv_again"),
+        say.money(actuals.returns.npv),
+        say("note_as_planned", amount=say.money(plan.returns.npv)),
+    )
+    blocks: list[Block] = [
+        Table(
+            "", [say("column_a_month"), *header(say, "plan", "actual", "variance", "again")], rows, is_sortable=False
+        ),
+        Table(say("table_causes"), names, [*map(cause, actuals.drivers), rest], is_sortable=False),
+        Figures([npv]),
+        *[Notes(say("table_overrides"), [f"--set {one}" for one in actuals.overrides])] * bool(actuals.overrides),
+    ]
+    return Section(say("section_actuals"), say("lead_actuals", start=actuals.start[:10], end=actuals.end[:10]), blocks)

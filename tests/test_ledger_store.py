@@ -1,0 +1,313 @@
+"""The ledger on disk: the same data twice, later records, dead writers, a full disk, and other formats."""
+
+import json
+import multiprocessing
+import os
+import random
+import resource
+import shutil
+import signal
+import time
+
+import duckdb
+import pytest
+from deltalake import DeltaTable
+from filelock import FileLock
+from helpers import EIGHT_GPUS, LAB, ROOT, at, codes, job, sacct
+from ledgers import PRICED, add, at_s, attempt, reading
+from pytest import approx
+from typer.testing import CliRunner
+
+import goodflops
+from goodflops.cli.app import app
+from goodflops.spec.observations import Coverage
+from goodflops.spec.workspace import open_workspace
+from goodflops.store import snapshot, writer
+from goodflops.store.tables import TABLES
+
+VERSION_1 = ROOT / "tests" / "data" / "ledger-v1"
+
+
+def ingest(files, *contents, **options):
+    paths = [files.save(content, f"input{index}") for index, content in enumerate(contents)]
+    return goodflops.ingest(*paths, ledger=files.folder / "ledger", **options).to_dict()
+
+
+def counts(result):
+    return result["added"], result["updated"], result["rejected"]
+
+
+def rows(folder, table):
+    with open_workspace() as workspace:
+        return snapshot.read_snapshot(folder).rows(workspace, table)
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def test_a_ledger_gives_the_statement_that_its_files_give_and_the_same_files_change_nothing(files):
+    exports, folder = [LAB / "final-sacct-P-D.txt", LAB / "sacctmgr-events-P.txt"], files.folder / "ledger"
+    first = ingest(files, *exports)
+    before = contents(folder)
+    again = ingest(files, *exports)
+    ours, theirs = goodflops.report(ledger=folder).to_dict(), goodflops.report(*exports).to_dict()
+
+    assert (first["added"] > 20, counts(again), contents(folder) == before) == (True, (0, 0, 0), True)
+    for key in ("gpu_hours", "by_fate", "by_outcome", "by_account", "wait_seconds"):
+        assert ours[key] == approx(theirs[key]), key
+    assert ours["attempts"] == theirs["attempts"]
+
+
+def test_overlapping_exports_give_one_ledger_in_either_order(files):
+    exports = [LAB / name for name in ("sacct-P-D.txt", "sacct-D.json", "final-sacct-P-D.txt")]
+    reports = []
+    for name, order in (("forward", exports), ("backward", exports[::-1])):
+        goodflops.ingest(*order, ledger=files.folder / name)
+        reports.append(goodflops.report(ledger=files.folder / name).to_dict())
+
+    assert reports[0]["by_outcome"] == approx(reports[1]["by_outcome"])
+    assert reports[0]["by_outcome"] == approx(goodflops.report(*exports).to_dict()["by_outcome"])
+    assert len(rows(files.folder / "forward", "attempts")) == len(rows(files.folder / "backward", "attempts"))
+
+
+def test_a_later_record_replaces_an_earlier_one_across_days_and_never_the_reverse(files):
+    states = [
+        job(None, None, submit=0, State="PENDING", ReqTRES="gres/gpu=1"),
+        job(30, None, submit=0, State="RUNNING", ElapsedRaw=3600),
+        job(30, 80, submit=0),
+    ]
+    forward = [counts(ingest(files, sacct(state))) for state in states]
+    backward = [counts(ingest(files, sacct(state))) for state in states[::-1]]
+    (kept,) = rows(files.folder / "ledger", "attempts")
+
+    assert (forward, backward) == ([(1, 0, 0), (0, 1, 0), (0, 1, 0)], [(0, 0, 0)] * 3)
+    assert (kept.outcome, kept.end_s - kept.start_s) == ("completed", 50 * 3600)
+
+
+def test_equal_rows_without_ids_are_different_jobs_only_within_one_file(files):
+    table = "user,gpus,start,end\n" + f"u,1,{at(0)},{at(1)}\n" * 2
+
+    assert [counts(ingest(files, table))[0] for _ in range(2)] == [2, 0]
+
+
+def test_clusters_share_a_ledger_and_a_file_without_one_must_name_it(files):
+    ingest(files, sacct(job(Cluster="east")), sacct(job(Cluster="west")))
+    unnamed = ingest(files, sacct(job()))
+
+    assert unnamed["sources"][0]["error"]["code"] == "which_cluster"
+    assert counts(ingest(files, sacct(job()), name="east")) == (0, 0, 0)
+    assert goodflops.report(ledger=files.folder / "ledger").to_dict()["gpu_hours"]["allocated"] == 2
+
+
+def test_jobs_that_came_without_a_cluster_are_not_taken_again_under_one(files):
+    ingest(files, sacct(job()))
+
+    assert ingest(files, sacct(job(Cluster="east")))["sources"][0]["error"]["code"] == "jobs_under_other_name"
+
+
+def test_a_zero_in_sacct_marks_gpus_that_were_never_used(files):
+    jobs = [job(0, 2, JobID=str(number), TRESUsageInTot="") for number in (1, 2, 3)]
+    steps = [
+        job(0, 2, JobID=f"{number}.0", TRESUsageInTot=f"cpu=1,gres/gpuutil={peak}")
+        for number, peak in ((1, 0), (2, 0), (2, 97))
+    ]
+    ingest(files, sacct(*jobs, *steps))
+
+    result = goodflops.report(ledger=files.folder / "ledger").to_dict()
+
+    assert (result["by_cause"]["stalled"], result["gpu_hours"]["active"]) == ({"never_used": 2}, None)
+
+
+def test_an_hour_that_comes_again_under_other_labels_is_not_counted_twice(files):
+    folder = files.folder / "ledger"
+    add(folder, gpu_hours=[reading(0, 2, observed_hours=4), reading(0, 1, node="n2")])
+    add(folder, gpu_hours=[reading(0, 3, holder="7", observed_hours=8)])
+    add(folder, gpu_hours=[reading(0, 3, observed_hours=8)])
+
+    assert [(row.node, row.holder) for row in rows(folder, "gpu_hours")] == [("n1", "7"), ("n2", "")]
+
+
+def test_spans_of_coverage_that_touch_become_one(files):
+    for start, end in ((4, 5), (0, 1), (7, 8), (1, 4.5), (2, 3)):
+        add(files.folder / "ledger", coverage=[Coverage("c", "jobs", "slurm", at_s(start), at_s(end))])
+
+    assert [row[3:5] for row in rows(files.folder / "ledger", "coverage")] == [(at_s(0), at_s(5)), (at_s(7), at_s(8))]
+
+
+def commit_hour(folder, hour):
+    covered = Coverage("c", "jobs", "slurm", at_s(hour), at_s(hour + 1))
+    add(folder, attempts=[attempt(str(hour), hour, hour + 1)], gpu_hours=[reading(hour, 4)], coverage=[covered])
+
+
+def whole_hours(folder):
+    """Every table must hold exactly the commits that the others hold."""
+    count = len(rows(folder, "attempts"))
+    assert [row.start_s for row in rows(folder, "gpu_hours")] == [at_s(hour) for hour in range(count)]
+    assert [row[3:5] for row in rows(folder, "coverage")] == [(at_s(0), at_s(count))]
+    return count
+
+
+def write_for_ever(folder, done, file_bytes=None):
+    if file_bytes:
+        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (file_bytes, file_bytes))
+    try:
+        while True:
+            commit_hour(folder, done.value)
+            done.value += 1
+    except goodflops.GoodflopsError as error:
+        os._exit(7 if error.code == "ledger_not_written" else 1)
+
+
+@pytest.fixture
+def processes():
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["goodflops.store.writer"])
+    return context
+
+
+def test_a_writer_that_is_killed_at_any_moment_loses_nothing_and_readers_never_see_half_a_commit(files, processes):
+    folder, draw, done = files.folder / "ledger", random.Random(0), processes.RawValue("i", 1)
+    commit_hour(folder, 0)
+    for _ in range(6):
+        child, before = processes.Process(target=write_for_ever, args=(folder, done)), done.value
+        child.start()
+        while done.value == before and child.is_alive():
+            time.sleep(0.01)
+        with open_workspace() as workspace:
+            seen = snapshot.read_snapshot(folder)
+            assert len(seen.rows(workspace, "attempts")) == len(seen.rows(workspace, "gpu_hours"))
+        time.sleep(draw.uniform(0, 0.2))
+        child.kill()
+        child.join()
+
+        assert (child.exitcode, whole_hours(folder) - done.value) in ((-9, 0), (-9, 1))
+
+
+@pytest.mark.parametrize("writes", [1, 2, 3])
+def test_what_a_dead_writer_left_in_a_table_is_undone_by_the_next(files, monkeypatch, writes):
+    folder, write, done = files.folder / "ledger", writer._write, []
+    commit_hour(folder, 0)
+
+    def write_and_die(*arguments):
+        done.append(write(*arguments))
+        if len(done) == writes:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(writer, "_write", write_and_die)
+    with pytest.raises(KeyboardInterrupt):
+        commit_hour(folder, 100)
+    monkeypatch.undo()
+    commit_hour(folder, 1)
+
+    assert whole_hours(folder) == 2
+    assert len(DeltaTable(folder / "attempts").file_uris()) == 1
+
+
+def test_a_disk_that_fills_leaves_the_last_good_state(files, processes):
+    folder, done = files.folder / "ledger", processes.RawValue("i", 1)
+    commit_hour(folder, 0)
+    child = processes.Process(target=write_for_ever, args=(folder, done, 3000))
+    child.start()
+    child.join()
+
+    assert (child.exitcode, whole_hours(folder)) == (7, 1)
+    commit_hour(folder, 1)
+    assert whole_hours(folder) == 2
+
+
+def test_a_second_ingest_says_why_it_cannot_write_and_a_report_goes_on(files, monkeypatch):
+    folder, export = files.folder / "ledger", files.save(sacct(job()), "jobs")
+    commit_hour(folder, 0)
+    monkeypatch.setattr(writer, "WAIT_S", 0.1)
+    with FileLock(folder / ".lock"):
+        result = CliRunner().invoke(app, ["ingest", str(export), "--ledger", str(folder)])
+        report = goodflops.report(ledger=folder).to_dict()
+
+    assert (result.exit_code, "another ingest" in result.output, report["gpu_hours"]["allocated"]) == (4, True, 8)
+
+
+def test_compaction_leaves_one_file_for_a_day(files, monkeypatch):
+    folder = files.folder / "ledger"
+    for hour in range(3):
+        monkeypatch.setattr(writer, "_KEEP_HOURS", 0 if hour == 2 else 2)
+        commit_hour(folder, hour)
+
+    assert (len(list((folder / "attempts").glob("date=*/*.parquet"))), whole_hours(folder)) == (1, 3)
+
+
+def test_version_1_opens_whole_and_takes_more(files):
+    folder = shutil.copytree(VERSION_1, files.folder / "led *v1? 账本")
+    result = goodflops.report(
+        ledger=folder, cluster=files.save(PRICED, "cluster.yaml"), start=at_s(0), end=at_s(10)
+    ).to_dict()
+
+    assert {table: len(rows(folder, table)) for table in TABLES} == dict.fromkeys(TABLES, 1) | {
+        "attempts": 2,
+        "coverage": 2,
+    }
+    assert result["by_fate"] == approx(
+        {"no_records": 0, "unavailable": 16, "idle": 124, "lost": 2, "stalled": 4, "active": 4, "unobserved": 10}
+    )
+    assert (result["serving"][0]["output_tokens"], result["node_health"]["failures"]) == (1e6, 1)
+    assert counts(goodflops.ingest(files.save(sacct(job(5, 6)), "jobs"), ledger=folder).to_dict()) == (1, 0, 0)
+
+
+def test_a_newer_format_is_refused_untouched_and_an_older_one_is_migrated(files, monkeypatch):
+    folder = shutil.copytree(VERSION_1, files.folder / "ledger")
+    manifest = json.loads((folder / "ledger.json").read_text())
+    (folder / "ledger.json").write_text(json.dumps(manifest | {"format": snapshot.FORMAT + 1}))
+    before = contents(folder)
+    for command in (lambda: ingest(files, sacct(job())), lambda: goodflops.report(ledger=folder)):
+        with pytest.raises(goodflops.GoodflopsError, match="Upgrade goodflops"):
+            command()
+    assert contents(folder) == before
+
+    monkeypatch.setattr(snapshot, "FORMAT", snapshot.FORMAT + 2)
+    monkeypatch.setitem(snapshot.MIGRATIONS, snapshot.FORMAT - 1, lambda state: state.versions.pop("signals"))
+
+    assert (writer.open_ledger(folder).format, rows(folder, "signals")) == (snapshot.FORMAT, [])
+
+
+def test_users_can_query_the_tables_as_the_manual_shows(files):
+    folder = shutil.copytree(VERSION_1, files.folder / "ledger")
+    paths = DeltaTable(folder / "attempts").file_uris()
+
+    assert duckdb.execute("SELECT sum(gpus * (end_s - start_s)) / 3600 FROM read_parquet(?)", [paths]).fetchone() == (
+        20,
+    )
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "words"),
+    [
+        ("ingest {jobs} --ledger {folder}", 2, "neither a ledger nor an empty folder"),
+        ("ingest {jobs} --ledger {folder}/new --job 5", 2, "applies to a training log"),
+        ("ingest {jobs} --ledger {folder}/new --follow", 2, "files cannot be followed"),
+        ("ingest ftp://user:secret@host --ledger {folder}/new", 2, '"ftp" is no kind of source'),
+        ("ingest {jobs} {cluster} --ledger {folder}/new", 2, "1 added"),
+        ("ingest slurm: {jobs} --ledger {folder}/new", 4, "sacctmgr is not on the PATH"),
+        ("ingest {jobs} --ledger {folder}/a[1]", 2, "cannot hold [ ]"),
+        ("report --ledger {folder}/none", 2, "there is no ledger here"),
+        ("report {jobs} --ledger {folder}", 2, "Give it to `goodflops ingest`"),
+    ],
+)
+def test_bad_usage_and_a_source_that_is_down_have_their_own_status(files, monkeypatch, arguments, status, words):
+    monkeypatch.setenv("PATH", str(files.folder))
+    names = {
+        "jobs": files.save(sacct(job()), "jobs"),
+        "cluster": files.save(EIGHT_GPUS, "c.yaml"),
+        "folder": files.folder,
+    }
+
+    result = CliRunner().invoke(app, arguments.format(**names).split())
+
+    assert (result.exit_code, words in result.output, "secret" in result.output) == (status, True, False), result.output
+
+
+def test_local_times_without_a_zone_are_warned_of_and_a_trace_is_refused(files):
+    assert "timezone_assumed" in codes(ingest(files, sacct(job())))
+    assert (
+        ingest(files, "job_id,submit,duration,gpus\n1,0,60,1\n")["sources"][0]["error"]["code"] == "ledger_needs_dates"
+    )
