@@ -1,5 +1,6 @@
 """The manual's examples run, and it leaves out no flag or key."""
 
+import ast
 import json
 import re
 
@@ -25,7 +26,9 @@ from goodflops.spec import (
     workloads,
 )
 from goodflops.spec.fields import Section
+from goodflops.store.tables import TABLES
 
+OWN_PAGES = {"estimate": None, "ingest": "ledger.md"}
 PAGES = {path.name: path for path in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]}
 
 
@@ -62,11 +65,33 @@ def test_the_examples_run(files, monkeypatch, capsys):
 
 
 def test_every_flag_json_key_and_public_name_is_in_the_reference(files):
-    commands = [one for one in typer.main.get_command(app).commands.values() if one.name != "estimate"]
+    commands = [one for one in typer.main.get_command(app).commands.values() if one.name not in OWN_PAGES]
     flags = {flag for command in commands for parameter in command.params for flag in parameter.opts if flag[0] == "-"}
     names = [*flags, *files.report(sacct(job())), *goodflops.plan(REFERENCE_CLUSTER).to_dict(), *goodflops.__all__]
 
     assert [name for name in names if not re.search(rf"[`.]{name}\b", text("reference.md"))] == []
+
+
+@pytest.mark.parametrize(("name", "page"), [item for item in OWN_PAGES.items() if item[1]])
+def test_every_flag_of_a_command_with_its_own_page_is_there_or_shared_with_report(name, page):
+    commands = typer.main.get_command(app).commands
+    own, shared = ({flag for one in commands[key].params for flag in one.opts} for key in (name, "report"))
+
+    assert [flag for flag in own - shared if flag[0] == "-" and f"`{flag}" not in text(page)] == []
+
+
+def test_the_ledger_is_as_its_pages_say(files, monkeypatch, capsys):
+    monkeypatch.chdir(files.folder)
+    ingested = goodflops.ingest(files.save(sacct(job())), ledger="ledger").to_dict()
+    reported = goodflops.report(ledger="ledger").to_dict()
+
+    exec(example("ledger.md", "python"), {})
+
+    assert [name for name, _ in ast.literal_eval(capsys.readouterr().out)] == list(reported["by_account"])
+    assert [key for key in [*ingested, *reported] if f"`{key}`" not in text("reference.md")] == []
+    for name, table in TABLES.items():
+        line = re.search(rf"(?m)^\| `{name}`.*", text("ledger.md"))[0]
+        assert {column for column in table.columns if f"`{column}`" not in line} <= {"cluster", "start_s"}
 
 
 def test_every_flag_of_estimate_is_in_its_page():
@@ -113,6 +138,6 @@ def test_every_key_of_the_cluster_file_is_in_its_page():
         if isinstance(value, type) and issubclass(value, Section)
     ]
 
-    assert {
-        key for section in sections for key in section.model_fields if f"`{key}`" not in text("cluster-file.md")
-    } == set()
+    for section in sections:
+        page = text("prometheus.md" if section.__module__.endswith("telemetry") else "cluster-file.md")
+        assert [key for key in section.model_fields if f"`{key}`" not in page] == []

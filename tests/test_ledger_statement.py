@@ -143,6 +143,13 @@ def test_a_gang_is_one_job_that_fails_as_a_whole(files):
     )
 
 
+def test_a_workload_counts_only_while_the_ledger_lacks_its_pods(files):
+    workloads = [attempt(f"ns/{name}", 0, 2, 16, None, raw_id=name, attempt_key=f"{name}@1") for name in "ab"]
+    pods = [attempt("ns/a", 0.5, 2, 8, node, pod=f"ns/{node}") for node in ("n1", "n2")]
+
+    assert make(files, cluster=None, attempts=workloads + pods)()["gpu_hours"]["allocated"] == 24 + 32
+
+
 def test_a_node_that_moves_between_schedulers_counts_once(files):
     rows = {
         "attempts": [attempt("1", 0, 1), attempt("ns/p", 5, 6, 8, "n2", pod="ns/p", cluster="k8s")],

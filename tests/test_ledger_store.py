@@ -9,7 +9,6 @@ import shutil
 import signal
 import time
 
-import duckdb
 import pytest
 from deltalake import DeltaTable
 from filelock import FileLock
@@ -268,15 +267,6 @@ def test_a_newer_format_is_refused_untouched_and_an_older_one_is_migrated(files,
     monkeypatch.setitem(snapshot.MIGRATIONS, snapshot.FORMAT - 1, lambda state: state.versions.pop("signals"))
 
     assert (writer.open_ledger(folder).format, rows(folder, "signals")) == (snapshot.FORMAT, [])
-
-
-def test_users_can_query_the_tables_as_the_manual_shows(files):
-    folder = shutil.copytree(VERSION_1, files.folder / "ledger")
-    paths = DeltaTable(folder / "attempts").file_uris()
-
-    assert duckdb.execute("SELECT sum(gpus * (end_s - start_s)) / 3600 FROM read_parquet(?)", [paths]).fetchone() == (
-        20,
-    )
 
 
 @pytest.mark.parametrize(

@@ -4,15 +4,19 @@ import math
 from collections import defaultdict
 
 import pytest
+from ledgers import add, attempt
 
+import goodflops
 from goodflops.connectors import prometheus
 from goodflops.connectors.prometheus import read_telemetry
 from goodflops.connectors.prometheus_api import Access, Prometheus
 from goodflops.connectors.prometheus_pods import read_pod_history
 from goodflops.spec.cluster import Scheduler
 from goodflops.spec.errors import GoodflopsError, SourceDown
-from goodflops.spec.observations import Batch
+from goodflops.spec.observations import Batch, Membership
 from goodflops.spec.telemetry import Telemetry
+from goodflops.spec.workspace import open_workspace
+from goodflops.store.snapshot import read_snapshot
 
 T0 = 1_772_323_200  # 2026-03-01 UTC
 H = 3600
@@ -344,6 +348,20 @@ def test_pods_from_kube_state_metrics(server, chunk_hours, monkeypatch):
     assert (last["uid-done"].gpu_type, last["uid-done"].pod, last["uid-done"].submit_s) == ("H100", "ml/done", T0 - 50)
     assert sum(span.end_s - span.start_s for span in found.coverage) == pytest.approx(4 * H, abs=60)
     assert found.warnings == []
+
+
+def test_metrics_tell_how_a_pod_went_on_but_never_overrule_the_api_server(server, tmp_path):
+    def seen(name, end_s, outcome):
+        row = attempt("ml/gang", 0, 0, 0.25, attempt_key=f"uid-{name}", pod=f"ml/{name}", outcome=outcome)
+        return row._replace(submit_s=T0, start_s=T0, end_s=T0 + end_s, is_open=outcome == "running")
+
+    member = Membership("c", "n1", T0, T0, True, 8)
+    add(tmp_path, attempts=[seen("done", 100, "running"), seen("oom", 690, "failed")], memberships=[member])
+
+    assert goodflops.ingest(server.name, ledger=tmp_path, start=T0, end=END).errors == []
+    with open_workspace() as workspace:
+        rows = read_snapshot(tmp_path).rows(workspace, "attempts", "job_id = 'ml/gang'")
+    assert rows == [seen("done", 4000, "completed"), seen("oom", 690, "failed")]
 
 
 def test_no_kube_state_metrics_gives_nothing(server):

@@ -69,6 +69,9 @@ def test_live_jobs_equal_sreport_to_the_gpu_second(slurm, tmp_path):
     again = goodflops.ingest("slurm:lab", ledger=ledger).to_dict()
     hours = stamp(first_hour_s), stamp(time.time() // 3600 * 3600 + 3600)
     ours = goodflops.report(ledger=ledger, start=hours[0], end=hours[1]).to_dict()
+    # A reservation does not say how many GPUs its nodes have.
+    pool = ["pools.lab.nodes=gpu[01-04]", "pools.lab.gpus_per_node=8"]
+    sized = goodflops.report(ledger=ledger, overrides=pool, start=hours[0], end=hours[1]).to_dict()
     run(f"sacctmgr -i rollup {hours[0]} {hours[1]}", TZ="UTC")
     flags = f"-nP -t seconds -T gres/gpu start={hours[0]} end={hours[1]}"
     totals = run(f"sreport cluster utilization {flags} format=Allocated,Down,PlannedDown", TZ="UTC").strip().split("|")
@@ -85,7 +88,10 @@ def test_live_jobs_equal_sreport_to_the_gpu_second(slurm, tmp_path):
     )
     assert ours["by_outcome"].keys() >= {"preempted", "node_fail", "completed"}
     assert "running" not in ours["by_outcome"]
-    assert (ours["by_cause"]["unavailable"]["maintenance"] > 0, ours["node_health"]["failures"]) == (True, 1)
+    assert ours["node_health"]["failures"] == 1
+    assert "event_nodes_unknown" in [warning["code"] for warning in ours["warnings"]]
+    start_s, end_s = map(int, run("sacctmgr -nP show reservation format=Start,End", SLURM_TIME_FORMAT="%s").split("|"))
+    assert sized["by_cause"]["unavailable"]["maintenance"] * 3600 == approx(8 * (end_s - start_s))
 
 
 def test_a_follower_outlives_its_database_fills_the_gap_and_stops_on_sigterm(slurm, tmp_path):

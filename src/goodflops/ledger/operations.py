@@ -66,24 +66,32 @@ def by_team(context: Context, statement: Statement) -> list[Figures]:
     return figures
 
 
+def _step_sql(moment: str, starts_s: list[float]) -> str:
+    """Return the last of the starts that a moment has reached. Halving is much faster than an ASOF join."""
+    if not (half := len(starts_s) // 2):
+        return f"'{starts_s[0]}'::DOUBLE"
+    before, after = _step_sql(moment, starts_s[:half]), _step_sql(moment, starts_s[half:])
+    return f"CASE WHEN {moment} < '{starts_s[half]}'::DOUBLE THEN {before} ELSE {after} END"
+
+
 def over_time(context: Context, statement: Statement) -> list[Figures]:
     """An attempt and its wait count where it started, and its failure where it ended."""
     window = statement.window
     marks_s = calendar.steps_s(window.start_s, window.end_s, window.clock.zone, _TIME_STEPS)
     groups = [list(some) for _, some in groupby(statement.timeline, lambda step: bisect_right(marks_s, step.start_s))]
-    starts = ((some[0].start_s,) for some in groups)
-    context.workspace.create_table("time_steps", "label DOUBLE", starts)
+    starts_s = [some[0].start_s for some in groups]
     columns = "id, weight, wait_s, outcome"
     queues = _queue_figures(
         context,
-        f"""SELECT label, moments.* FROM (
+        f"""SELECT {_step_sql("at_s", starts_s)} AS label, * FROM (
             SELECT {columns}, start_s AS at_s, true AS is_start, false AS is_end FROM held
             UNION ALL SELECT {columns}, end_s, false, true FROM held WHERE {_HAS_ENDED}
-        ) AS moments ASOF JOIN time_steps ON at_s >= label""",
+        ) WHERE at_s >= getvariable('window_start_s')""",
     )
     measured = context.workspace.rows(f"""
-        SELECT label, {_PAUSED_HOURS}, sum(active_s + no_activity_s) / 3600, sum(active_s) / 3600
-        FROM activity JOIN periods USING (period_id) ASOF JOIN time_steps ON start_s >= label GROUP BY label""")
+        SELECT {_step_sql("start_s", starts_s)}, {_PAUSED_HOURS}, sum(active_s + no_activity_s) / 3600,
+            sum(active_s) / 3600
+        FROM activity JOIN periods USING (period_id) GROUP BY 1""")
     sums, figures = {label: rest for label, *rest in measured}, []
     for some in groups:
         start_s = some[0].start_s

@@ -23,6 +23,9 @@ from goodflops.statement.result import Clock, Statement
 if TYPE_CHECKING:
     from goodflops.ledger.detail import Detail
 
+# A ledger is read without the buffers that parsing files takes.
+_LEDGER_MEMORY_MB = 1000
+
 
 @dataclass(frozen=True)
 class Report:
@@ -142,7 +145,7 @@ def ledger_report(
     from goodflops.store.writer import open_ledger
 
     ledger = open_ledger(folder)
-    with open_workspace() as workspace:
+    with open_workspace(_LEDGER_MEMORY_MB) as workspace:
         context = load_ledger(workspace, ledger, cluster, clock, request)
         if is_zone_guessed:
             context.warn("window_in_utc")

@@ -29,7 +29,7 @@ def script(beside: str, name: str) -> str:
 
 
 class Workspace:
-    def __init__(self, scratch: Path) -> None:
+    def __init__(self, scratch: Path, memory_mb: int) -> None:
         self.scratch = scratch
         self.threads = min(os.cpu_count() or 1, _MOST_THREADS)
         self.db = duckdb.connect(
@@ -38,7 +38,7 @@ class Workspace:
                 # Nothing is kept, so compacting tables would be wasted time.
                 "checkpoint_threshold": "1TB",
                 "enable_optimistic_write": False,
-                "memory_limit": f"{_MEMORY_MB + _MEMORY_MB_PER_THREAD * self.threads}MB",
+                "memory_limit": f"{memory_mb + _MEMORY_MB_PER_THREAD * self.threads}MB",
                 "temp_directory": str(scratch / "spill"),
                 "threads": self.threads,
             }
@@ -87,8 +87,8 @@ def read_csv(path: Path, columns: Mapping[str, str], delimiter: str, quote: str 
 
 
 @contextmanager
-def open_workspace() -> Iterator[Workspace]:
+def open_workspace(memory_mb: int = _MEMORY_MB) -> Iterator[Workspace]:
     with tempfile.TemporaryDirectory(prefix="goodflops-") as folder:
-        workspace = Workspace(Path(folder))
+        workspace = Workspace(Path(folder), memory_mb)
         with workspace.db:
             yield workspace

@@ -27,11 +27,7 @@ def carve_activity(context: Context, periods: Sequence[Period], slices: list[dic
     for bounds in slices:
         workspace.db.execute(script(__file__, "activity.sql"), bounds)
     if len(slices) > 1:
-        workspace.db.execute("""
-            DROP VIEW job_activity;
-            CREATE TABLE job_activity AS
-            SELECT id, sum(COLUMNS(* EXCLUDE (id, period_id))) FROM activity WHERE id IS NOT NULL GROUP BY id;
-            CREATE OR REPLACE TABLE activity AS FROM activity WHERE id IS NULL""")
+        _join_slices(context, slices)
     columns = ", ".join(
         f"coalesce(sum({name}_s), 0)" for name in ("watched", "logged", "effective", "active", *STALL_CAUSES)
     )
@@ -43,6 +39,18 @@ def carve_activity(context: Context, periods: Sequence[Period], slices: list[dic
         rest = period.gpu_s["unobserved", "no_telemetry"] - active - sum(stalled)
         period.gpu_s["unobserved", "no_telemetry"] = rest if rest > 1e-9 * (active + sum(stalled)) else 0
     _explain(context, periods)
+
+
+def _join_slices(context: Context, slices: list[dict[str, float]]) -> None:
+    """Leave one row for each holding that lies in several slices."""
+    first_s, last_s = slices[0]["from_s"], slices[0]["to_s"]
+    slice_of = f"floor(({{}} - {first_s}) / {last_s - first_s})".format
+    context.workspace.db.execute(f"""
+        CREATE TABLE joined AS SELECT id, sum(COLUMNS(* EXCLUDE (id, period_id))) FROM activity
+        WHERE id IN (SELECT rowid FROM holdings WHERE {slice_of("start_s")} <> {slice_of("end_s")}) GROUP BY id;
+        DELETE FROM activity WHERE id IN (SELECT id FROM joined);
+        INSERT INTO activity BY NAME FROM joined;
+        DROP TABLE joined""")
 
 
 def _cells(context: Context, periods: Sequence[Period]) -> Iterator[tuple[object, ...]]:

@@ -37,9 +37,13 @@ def carved_findings(context: Context) -> Iterator[Carved]:
 def worst_jobs(context: Context, column: str) -> list[Message]:
     """Name the jobs with the most GPU-seconds in a column of `job_activity`."""
     rows = context.workspace.rows(f"""
-        SELECT {_JOB}, any_value(user_name), sum({column}) / 3600 AS hours, count(*) OVER ()
-        FROM job_activity JOIN holdings ON holdings.rowid = id WHERE ({column}) > 0
-        GROUP BY cluster, 1 ORDER BY hours DESC, 1 LIMIT 3""")
+        WITH jobs AS MATERIALIZED (
+            SELECT min(id) AS id, sum({column}) / 3600 AS hours
+            FROM job_activity JOIN holdings ON holdings.rowid = id WHERE ({column}) > 0 GROUP BY hash(cluster, {_JOB}))
+        SELECT {_JOB}, user_name, hours, (SELECT count(*) FROM jobs)
+        FROM jobs JOIN holdings ON holdings.rowid = id
+        WHERE hours >= (SELECT min(hours) FROM (FROM jobs ORDER BY hours DESC LIMIT 3))
+        ORDER BY hours DESC, 1 LIMIT 3""")
     jobs = [
         Message("evidence_job" if user else "evidence_node_no_reason", node=job, user=user, hours=hours)
         for job, user, hours, _ in rows

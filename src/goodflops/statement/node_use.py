@@ -11,7 +11,7 @@ from goodflops.statement.context import Context
 from goodflops.statement.result import Window
 
 # Bounds the memory, whatever the size of the cluster or the length of the window.
-_NODE_HOURS_IN_A_SLICE = 500_000
+_NODE_HOURS_IN_A_SLICE = 400_000
 
 
 def index_nodes(context: Context) -> None:
