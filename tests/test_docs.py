@@ -82,7 +82,7 @@ def test_every_flag_of_a_command_with_its_own_page_is_there_or_shared_with_repor
 
 def test_the_ledger_is_as_its_pages_say(files, monkeypatch, capsys):
     monkeypatch.chdir(files.folder)
-    ingested = goodflops.ingest(files.save(sacct(job())), ledger="ledger").to_dict()
+    ingested = goodflops.ingest(files.save(sacct(job()), "jobs.sacct"), ledger="ledger").to_dict()
     reported = goodflops.report(ledger="ledger").to_dict()
 
     exec(example("ledger.md", "python"), {})
