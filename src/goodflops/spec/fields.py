@@ -43,9 +43,9 @@ class Section(BaseModel):
     def require(self, **needs: str) -> None:
         """Refuse a key that is given without the others that it needs, which are named with spaces between."""
         for key, others in needs.items():
-            for other in others.split() if key in self.model_fields_set else ():
-                if other not in self.model_fields_set:
-                    refuse("needs_key", key, other=other)
+            missing = [other for other in others.split() if other not in self.model_fields_set]
+            if missing and key in self.model_fields_set:
+                refuse("needs_key", key, other=missing)
 
     @model_validator(mode="before")
     @classmethod

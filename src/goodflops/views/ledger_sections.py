@@ -97,6 +97,7 @@ def _jobs(detail: Detail, say: Phrases, most_rows: int) -> Iterator[Table]:
             Cell(say.compact(job["gpu_hours"]), job["gpu_hours"]),
             money_cell(say, job["cost"]),
             *(share_cell(job[key], 1) for key in ("active_share", "mfu")),
+            share_cell(job["metered_gpu_hours"], job["gpu_hours"]),
             rough(job["gpu_kwh"]),
             rough(job["carbon_kg"]),
         ]
@@ -106,7 +107,7 @@ def _jobs(detail: Detail, say: Phrases, most_rows: int) -> Iterator[Table]:
         names = [
             *header(say, "job", "job_name"),
             say("dimension_account"),
-            *header(say, "hours", "money", "activity", "effective", "kwh", "carbon_kg"),
+            *header(say, "hours", "money", "activity", "effective", "metered", "kwh", "carbon_kg"),
         ]
         yield _without_unknown_columns(Table("", names, rows, text_columns=(0, 1, 2)))
 
