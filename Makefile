@@ -25,6 +25,7 @@ benchmark: .venv/.installed-benchmark
 	$(BIN)/python benchmarks/plan.py
 	$(BIN)/python benchmarks/estimate.py
 	$(BIN)/python benchmarks/ledger.py
+	$(BIN)/python benchmarks/bill.py
 	$(BIN)/python benchmarks/report.py
 
 constraints: $(BIN)/pip

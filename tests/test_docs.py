@@ -14,6 +14,7 @@ from goodflops.cli.app import app
 from goodflops.cli.report import EXAMPLE
 from goodflops.spec import (
     architecture,
+    billing,
     capital,
     chips,
     cluster,
@@ -28,7 +29,7 @@ from goodflops.spec import (
 from goodflops.spec.fields import Section
 from goodflops.store.tables import TABLES
 
-OWN_PAGES = {"estimate": None, "ingest": "ledger.md"}
+OWN_PAGES = {"estimate": None, "ingest": "ledger.md", "bill": "billing.md"}
 PAGES = {path.name: path for path in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]}
 
 
@@ -94,6 +95,17 @@ def test_the_ledger_is_as_its_pages_say(files, monkeypatch, capsys):
         assert {column for column in table.columns if f"`{column}`" not in line} <= {"cluster", "start_s"}
 
 
+def test_bills_are_as_their_pages_say(files):
+    cluster = files.save(example("quickstart.zh-CN.md", "yaml") + example("billing.md", "yaml"), "cluster.yaml")
+    sheets = example("leases.md", "csv"), re.findall(r"```csv\n(.*?)```", text("quickstart.zh-CN.md"), re.DOTALL)[-1]
+
+    for sheet in sheets:
+        result = goodflops.bill(files.save(sheet, "leases.csv"), cluster=cluster, month="2026-11").to_dict()
+
+        assert [one["total"] for one in result["bills"]] == ["52250.00", "150000.00"]
+        assert [key for key in result if f"`{key}`" not in text("reference.md")] == []
+
+
 def test_every_flag_of_estimate_is_in_its_page():
     for name, command in typer.main.get_command(app).commands["estimate"].commands.items():
         flags = {flag for parameter in command.params for flag in parameter.opts} - {"--json", "--lang", "--set"}
@@ -120,6 +132,7 @@ def test_the_estimates_of_the_manual_run_and_their_keys_are_in_the_reference(pag
 def test_every_key_of_the_cluster_file_is_in_its_page():
     modules = (
         architecture,
+        billing,
         capital,
         chips,
         cluster,
@@ -139,5 +152,6 @@ def test_every_key_of_the_cluster_file_is_in_its_page():
     ]
 
     for section in sections:
-        page = text("prometheus.md" if section.__module__.endswith("telemetry") else "cluster-file.md")
-        assert [key for key in section.model_fields if f"`{key}`" not in page] == []
+        pages = {"telemetry": "prometheus.md", "billing": "billing.md"}
+        page = text(pages.get(section.__module__.rpartition(".")[2], "cluster-file.md"))
+        assert [key for key in section.model_fields if not re.search(rf"[`{{ ]{key}[`:]", page)] == []

@@ -91,18 +91,12 @@ def test_equal_rows_without_ids_are_different_jobs_only_within_one_file(files):
 
 
 def test_clusters_share_a_ledger_and_a_file_without_one_must_name_it(files):
-    ingest(files, sacct(job(Cluster="east")), sacct(job(Cluster="west")))
+    ingest(files, sacct(job(Cluster="east")), sacct(job(Cluster="west", NodeList="m1")))
     unnamed = ingest(files, sacct(job()))
 
     assert unnamed["sources"][0]["error"]["code"] == "which_cluster"
     assert counts(ingest(files, sacct(job()), name="east")) == (0, 0, 0)
     assert goodflops.report(ledger=files.folder / "ledger").to_dict()["gpu_hours"]["allocated"] == 2
-
-
-def test_jobs_that_came_without_a_cluster_are_not_taken_again_under_one(files):
-    ingest(files, sacct(job()))
-
-    assert ingest(files, sacct(job(Cluster="east")))["sources"][0]["error"]["code"] == "jobs_under_other_name"
 
 
 def test_a_zero_in_sacct_marks_gpus_that_were_never_used(files):

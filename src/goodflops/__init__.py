@@ -8,6 +8,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from goodflops.billing.bill import bill
+    from goodflops.billing.result import Billing
     from goodflops.estimate.fabric import FabricPlan, estimate_fabric
     from goodflops.estimate.inference import InferenceEstimate, estimate_infer
     from goodflops.estimate.training import TrainingEstimate, estimate_train
@@ -22,6 +24,7 @@ if TYPE_CHECKING:
     from goodflops.spec.errors import GoodflopsError
 
 __all__ = [
+    "Billing",
     "Comparison",
     "FabricPlan",
     "GoodflopsError",
@@ -32,6 +35,7 @@ __all__ = [
     "RunPredictions",
     "Starter",
     "TrainingEstimate",
+    "bill",
     "demo",
     "estimate_fabric",
     "estimate_infer",
@@ -45,6 +49,8 @@ __all__ = [
 
 _HOMES = {
     "GoodflopsError": "spec.errors",
+    "Billing": "billing.result",
+    "bill": "billing.bill",
     "FabricPlan": "estimate.fabric",
     "estimate_fabric": "estimate.fabric",
     "InferenceEstimate": "estimate.inference",

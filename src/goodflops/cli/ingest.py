@@ -3,7 +3,7 @@
 import signal
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
@@ -22,8 +22,8 @@ goodflops report --ledger ledger --cluster cluster.yaml --month 2026-11"""
 
 
 def run(
-    sources: Annotated[list[str], typer.Argument(help=help_text("sources"))],
     ledger: Annotated[Path, option("ledger", "DIR", "ingest_ledger")],
+    sources: Annotated[list[str] | None, typer.Argument(metavar="SOURCE...", help=help_text("sources"))] = None,
     cluster: Annotated[Path | None, option("cluster", "FILE", "ingest_cluster")] = None,
     start: Annotated[str | None, option("from", "TIME", "ingest_from")] = None,
     end: Annotated[str | None, option("to", "TIME", "ingest_to")] = None,
@@ -38,6 +38,8 @@ def run(
     password_file: Annotated[Path | None, option("password-file", "FILE")] = None,
     ca_file: Annotated[Path | None, option("ca-file", "FILE")] = None,
     tenant: Annotated[str | None, option("tenant", "ID")] = None,
+    forget: Annotated[Literal["jobs", "node_events", "telemetry", "logs", "leases"] | None, option("forget")] = None,
+    rename: Annotated[str | None, option("rename", "OLD=NEW")] = None,
     overrides: Overrides = None,
     fields: reading.Fields = "",
     columns: reading.Columns = None,
@@ -63,7 +65,7 @@ def run(
             return True
 
         result = ingest(
-            *sources,
+            *(sources or ()),
             ledger=ledger,
             cluster=cluster,
             overrides=overrides or (),
@@ -85,6 +87,8 @@ def run(
             time_format=time_format,
             decimal=decimal,
             sheet=sheet,
+            forget=forget,
+            rename=rename,
             follow=go_on if follow else None,
             every_s=USUAL_EVERY_S if every_s is None else every_s,
             progress=output.progress,
@@ -101,7 +105,8 @@ def _show(result: "Ingested", output: Output, is_one_of_many: bool) -> None:
         output.print_json(result.to_dict(output.lang), indent=None if is_one_of_many else 2)
     for source in result.sources:
         if not output.as_json and (source.tables or not source.error):
-            line = Message("ingested", name=source.name, rejected=source.rejected, **vars(source.counts))
+            code = "records_removed" if source.kind == "forget" else "ingested"
+            line = Message(code, name=source.name, rejected=source.rejected, **vars(source.counts))
             output.print_line(line.text(output.lang))
         output.warn(source.warnings)
         if source.error:

@@ -5,7 +5,7 @@ import os
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
@@ -29,7 +29,7 @@ _PIPED_WIDTH = 110
 
 class Result(Protocol):
     @property
-    def warnings(self) -> list[Message]: ...
+    def warnings(self) -> Sequence[Message]: ...
 
     def to_dict(self, lang: Language) -> dict[str, Any]: ...
 

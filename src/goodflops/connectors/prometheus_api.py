@@ -87,7 +87,7 @@ class _TooLarge(SourceDown):
 
 class Prometheus:
     def __init__(self, url: str, access: Access | None = None) -> None:
-        self.name = public_name(url)
+        self.name, self.tenant = public_name(url), access.tenant if access else None
         self._login = Login(url, access or Access())
         try:
             if (httpx.URL(self.name).port or 0) > 65535:

@@ -101,8 +101,9 @@ class Slurm:
                 batch.rejected += 1
                 continue
             to_s = _seconds(end)
+            cause = cause_of(state) if node else "capacity"
             batch.node_events.append(
-                NodeEvent(self.name, node or None, from_s, to_s, cause_of(state), reason or None, tres or None)
+                NodeEvent(self.name, node or None, from_s, to_s, cause, reason or None, tres or None)
             )
             if members and not node:
                 batch.memberships.append(Membership(self.name, members, from_s, to_s or from_s, to_s is None))

@@ -45,7 +45,7 @@ def detail_of(context: Context, statement: Statement) -> Detail:
     window = statement.window
     return Detail(
         energy.total_energy(context, window.start_s, window.end_s),
-        operations.by_team(context, statement),
+        operations.by_team(context),
         operations.over_time(context, statement),
         job_list.largest_jobs(context),
         _serving(context),
@@ -93,13 +93,13 @@ def _health(context: Context, statement: Statement) -> NodeHealth | None:
 
 
 def _days_with_events(context: Context, statement: Statement) -> float:
-    """A file of events does not say which period it covers, so it is taken to cover what the jobs' records do."""
     window = statement.window
     coverage = context.ledger.coverage if context.ledger else []
     if context.is_vouched_for:
         return window.hours / 24
-    spans = [(row.start_s, row.end_s) for row in coverage if row.kind != "telemetry"]
-    return (window.hours * 3600 - length(without([(window.start_s, window.end_s)], spans))) / 86400
+    whole = [(window.start_s, window.end_s)]
+    kinds = ([(row.start_s, row.end_s) for row in coverage if row.kind == kind] for kind in ("jobs", "node_events"))
+    return length(without(whole, [gap for spans in kinds if spans for gap in without(whole, spans)])) / 86400
 
 
 def _node_days(context: Context, statement: Statement, days: float) -> float | None:

@@ -1,24 +1,27 @@
 """Files into the ledger, each known by its content and each in one commit."""
 
 import math
+import time
 from collections.abc import Sequence
 
 from goodflops.ledger.exports import Export, stage_export
 from goodflops.ledger.intake import Intake, Tally
+from goodflops.ledger.lease_intake import ingest_leases
 from goodflops.ledger.live_sources import open_records
+from goodflops.model import calendar
+from goodflops.readers.detect import open_table
 from goodflops.readers.kernel_log import is_kernel_log, read_kernel_log
 from goodflops.readers.kubernetes import is_kubernetes, read_kubernetes_files
+from goodflops.readers.leases import lease_columns, read_leases
 from goodflops.readers.options import ReadOptions
 from goodflops.readers.source import Source
 from goodflops.readers.training_log import is_training_log, read_training_log
 from goodflops.spec.errors import GoodflopsError
 from goodflops.spec.messages import Message
-from goodflops.spec.observations import Attempt, Batch, Coverage
+from goodflops.spec.observations import FILES, Attempt, Batch, Coverage
 from goodflops.spec.workspace import Workspace
 from goodflops.statement.coverage import covered_by
-from goodflops.store.snapshot import read_snapshot
 
-_SOURCE = "files"
 _UNNAMED = "default"
 
 
@@ -30,13 +33,18 @@ def kind_of(source: Source) -> str:
 
 def _cluster_name(intake: Intake, file: str, otherwise: str) -> str:
     """Records that name no cluster belong to the ledger's only one. Guessing among several could count a job twice."""
-    names = sorted({row.cluster for row in intake.rows("coverage", "kind <> 'telemetry'")})
+    of_pods = {row.cluster for row in intake.rows("memberships", "gpus IS NOT NULL")}
+    names = sorted({row.cluster for row in intake.rows("coverage", "kind <> 'telemetry'")} - of_pods)
     if intake.name is None and len(names) > 1:
         raise GoodflopsError("which_cluster", file, names=names)
     return intake.name or next(iter(names), otherwise)
 
 
 def ingest_export(intake: Intake, found: Source, tally: Tally) -> None:
+    if columns := lease_columns(table := open_table(found)):
+        tally.kind = "leases"
+        ingest_leases(intake, read_leases(table, columns), tally)
+        return
     with intake.committing(tally) as (workspace, batch):
         source = Source(found.path, workspace, found.options)
         source.name = found.name
@@ -52,7 +60,10 @@ def ingest_export(intake: Intake, found: Source, tally: Tally) -> None:
             kind, has_waits = ("jobs", export.jobs.has_waits) if export.jobs else ("node_events", True)
             start_s, end_s = _reach(workspace, export, source.options)
             span = intake.start_s or start_s, min(intake.end_s or end_s, end_s if _was_running(export) else math.inf)
-            batch.coverage += [Coverage(name, kind, _SOURCE, *span, has_waits) for name in clusters]
+            # No export holds what came after it was saved.
+            last_s = workspace.row("SELECT max(end_s) FROM new_attempts")[0] or 0
+            span = span[0], min(span[1], max(min(time.time(), found.path.stat().st_mtime), last_s))
+            batch.coverage += [Coverage(name, kind, FILES, *span, has_waits) for name in clusters]
 
 
 def _was_running(export: Export) -> bool:
@@ -62,8 +73,10 @@ def _was_running(export: Export) -> bool:
 def _reach(workspace: Workspace, export: Export, options: ReadOptions) -> tuple[float, float]:
     if export.jobs and export.jobs.extent:
         return covered_by(export.jobs.extent, options.zone)
-    first_s, last_s = workspace.row("SELECT min(start_s), max(greatest(start_s + 1, end_s)) FROM new_node_events")
-    return first_s, last_s
+    # Events are too few to show an export's period, and long ones reach far beyond it.
+    edges_s = workspace.row("SELECT least(min(end_s), max(start_s)), max(start_s) FROM new_node_events")
+    first, last = (calendar.month_index(edge_s, options.zone) for edge_s in edges_s)
+    return calendar.month_start_s(first, options.zone), calendar.month_start_s(last + 1, options.zone)
 
 
 def _name_clusters(intake: Intake, workspace: Workspace, export: Export, batch: Batch) -> list[str]:
@@ -75,17 +88,7 @@ def _name_clusters(intake: Intake, workspace: Workspace, export: Export, batch: 
         return sorted(names - {""} | {name})
     if intake.name and names - {intake.name}:
         batch.warnings.append(Message("name_not_used", file=export.summary.name, names=sorted(names)))
-    if names and intake.rows("coverage", "cluster = ?", _UNNAMED):
-        _refuse_twins(intake, workspace, export)
     return sorted(names)
-
-
-def _refuse_twins(intake: Intake, workspace: Workspace, export: Export) -> None:
-    first_s = workspace.row("SELECT min(least(submit_s, start_s, end_s)) FROM new_attempts")[0] or 0
-    stored = read_snapshot(intake.folder).relation("attempts", first_s)
-    twins = f"FROM {stored} AS stored JOIN new_attempts USING (attempt_key, end_s) WHERE stored.cluster = ?"
-    if count := workspace.row(f"SELECT count(*) {twins} AND new_attempts.cluster <> stored.cluster", _UNNAMED)[0]:
-        raise GoodflopsError("jobs_under_other_name", export.summary.name, count=count, name=_UNNAMED)
 
 
 def _zone_warnings(intake: Intake, export: Export, options: ReadOptions) -> list[Message]:
@@ -99,7 +102,7 @@ def ingest_kubernetes_files(intake: Intake, sources: Sequence[Source], tally: Ta
     name = intake.name or kubernetes_name(intake) or "kubernetes"
     batch = read_kubernetes_files(list(sources), name, intake.cluster.scheduler, open_records(intake, name))
     if intake.start_s and intake.end_s:
-        batch.coverage.append(Coverage(name, "jobs", _SOURCE, intake.start_s, intake.end_s))
+        batch.coverage.append(Coverage(name, "jobs", FILES, intake.start_s, min(intake.end_s, time.time())))
     intake.add(tally, batch)
 
 

@@ -10,8 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from goodflops.connectors.prometheus_api import Access, Prometheus, public_name
-from goodflops.ledger import file_sources, live_sources
+from goodflops.ledger import file_sources, live_sources, repairs
 from goodflops.ledger.intake import Intake, Tally
+from goodflops.ledger.repairs import Forgettable
 from goodflops.ledger.window import When, moment_s, zone_of
 from goodflops.readers.cluster_file import read_cluster
 from goodflops.readers.options import DateOrder, DecimalMark, Progress, ReadOptions
@@ -25,7 +26,17 @@ from goodflops.store.writer import Counts, open_ledger
 
 USUAL_EVERY_S, _LEAST_EVERY_S = 300, 1
 # Jobs come before the logs that name them, and pods before the telemetry that fills their gaps.
-_ORDER = ("slurm", "export", "kubernetes", "kubernetes_live", "kernel_log", "training_log", "prometheus")
+_ORDER = (
+    "rename",
+    "forget",
+    "slurm",
+    "export",
+    "kubernetes",
+    "kubernetes_live",
+    "kernel_log",
+    "training_log",
+    "prometheus",
+)
 
 Step = tuple[str, str, Callable[[Tally], None]]
 
@@ -90,6 +101,8 @@ def ingest(
     time_format: str | None = None,
     decimal: DecimalMark | None = None,
     sheet: str | None = None,
+    forget: Forgettable | None = None,
+    rename: str | None = None,
     follow: Callable[[Ingested], bool] | None = None,
     every_s: float = USUAL_EVERY_S,
     progress: Progress | None = None,
@@ -105,7 +118,7 @@ def ingest(
     start_s, end_s = (moment_s(when, flag, Clock(zone)) for when, flag in ((start, "--from"), (end, "--to")))
     if start_s is not None and end_s is not None and end_s <= start_s:
         raise GoodflopsError("empty_window", start=Clock(zone).label(start_s), end=Clock(zone).label(end_s))
-    if not sources:
+    if not (sources or forget or rename):
         raise GoodflopsError("no_sources")
     if follow and end_s is not None:
         raise GoodflopsError("either_or", "--to", other="--follow")
@@ -131,7 +144,9 @@ def ingest(
                 raise GoodflopsError("flag_without_source", flag, kind=Message(f"source_{kind}"))
         if follow and not live:
             raise GoodflopsError("nothing_to_follow", "--follow")
-        open_ledger(intake.folder, create=True)
+        open_ledger(intake.folder, create=not (forget or rename))
+        steps += [(f"--rename {rename}", "rename", partial(repairs.rename, intake, rename))] if rename else []
+        steps += [(f"--forget {forget}", "forget", partial(repairs.forget, intake, forget))] if forget else []
         watcher = stack.enter_context(closing(live_sources.Watcher(every_s))) if follow else None
         while True:
             began_s = time.monotonic()

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from goodflops.ledger.twins import refuse_twins
 from goodflops.model.spans import Spans, without
 from goodflops.readers.options import Progress
 from goodflops.spec.cluster import Cluster
@@ -85,6 +86,7 @@ class Intake:
 
     def _commit(self, tally: Tally, workspace: Workspace, batch: Batch) -> None:
         stage(workspace, batch)
+        refuse_twins(read_snapshot(self.folder), workspace, tally.kind == "export")
         for table, counts in commit(self.folder, workspace).items():
             if table == "memberships":
                 # That a node was seen again is no news.

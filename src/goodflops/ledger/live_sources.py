@@ -14,7 +14,7 @@ from goodflops.connectors.prometheus_api import Prometheus
 from goodflops.connectors.prometheus_pods import read_pod_history
 from goodflops.ledger.exports import stage_export
 from goodflops.ledger.intake import FIRST_LOOK_BACK_S, Intake, Tally
-from goodflops.model.spans import in_steps, joined, without
+from goodflops.model.spans import Spans, in_steps, joined, without
 from goodflops.readers.options import ReadOptions
 from goodflops.readers.source import Source
 from goodflops.spec.messages import Message
@@ -24,6 +24,7 @@ from goodflops.spec.workspace import Workspace
 _SLURM_WINDOW_S = 86400
 # slurmctld may hold records back while its database is away.
 _SLURM_OVERLAP_S = HOUR_S
+_READ_AGAIN = "slurm again"
 _JOBS_ASKED_AT_ONCE = 500
 # The last samples of an hour reach a remote store a little late.
 _TELEMETRY_SETTLES_S = 300
@@ -38,7 +39,8 @@ def ingest_slurm(intake: Intake, name: str | None, tally: Tally) -> None:
     )
     first_known_s = min((start_s for start_s, _ in covered), default=math.inf)
     settled = [(start_s, end_s - _SLURM_OVERLAP_S) for start_s, end_s in covered]
-    for start_s, end_s in in_steps(intake.wanted(settled, first_s, now_s), _SLURM_WINDOW_S):
+    again = _unconfirmed(intake, cluster.name, covered, now_s)
+    for start_s, end_s in in_steps(joined([*intake.wanted(settled, first_s, now_s), *again]), _SLURM_WINDOW_S):
         intake.progress(f"slurm:{cluster.name} {time.strftime('%Y-%m-%d', time.gmtime(start_s))}", None)
         with intake.committing(tally) as (workspace, batch):
             # Before a cluster's first job, silence may be records that were purged.
@@ -47,10 +49,20 @@ def ingest_slurm(intake: Intake, name: str | None, tally: Tally) -> None:
             cluster.add_node_records(batch, start_s, end_s, now_s)
             if start_s >= first_known_s:
                 batch.coverage.append(Coverage(cluster.name, "jobs", slurm.SOURCE, start_s, end_s))
+                if not without([(start_s, end_s)], again if covered else [(-math.inf, now_s - _SLURM_WINDOW_S)]):
+                    batch.coverage.append(Coverage(cluster.name, "jobs", _READ_AGAIN, start_s, end_s))
     if first_known_s == math.inf:
         tally.warn(Message("slurm_no_jobs", name=cluster.name))
     elif intake.end_s is None:
         _ask_after_lost_jobs(intake, cluster, tally, now_s)
+
+
+def _unconfirmed(intake: Intake, cluster: str, covered: Spans, now_s: float) -> Spans:
+    """Each day is read a second time, once the next is over."""
+    if intake.start_s is not None or intake.end_s is not None:
+        return []
+    until_s = (now_s // _SLURM_WINDOW_S - 1) * _SLURM_WINDOW_S
+    return without(covered, [*intake.covered(cluster, "jobs", _READ_AGAIN), (until_s, math.inf)])
 
 
 def _stage_jobs(
@@ -135,7 +147,10 @@ def ingest_prometheus(intake: Intake, server: Prometheus, kubernetes_name: str |
     """`kubernetes_name` is the cluster whose gaps kube-state-metrics may fill."""
     now_s, name = time.time(), intake.name or ""
     first_s, last_s = now_s - FIRST_LOOK_BACK_S, (now_s - _TELEMETRY_SETTLES_S) // HOUR_S * HOUR_S
-    wanted = intake.wanted(intake.covered(name, "telemetry", server.name), first_s, last_s)
+    # One server may hold several clusters.
+    source = " ".join(filter(None, (server.name, server.tenant, intake.cluster.telemetry.selector)))
+    covered = [(row.start_s, row.end_s) for row in intake.rows("coverage", "kind = 'telemetry' AND source = ?", source)]
+    wanted = intake.wanted(covered, first_s, last_s)
     if intake.start_s is None:
         # An older gap has passed out of most servers' retention; --from still reaches it.
         wanted = without(wanted, [(-math.inf, first_s)])
@@ -143,6 +158,7 @@ def ingest_prometheus(intake: Intake, server: Prometheus, kubernetes_name: str |
     for start_s, end_s in hours:
         for batch in read_telemetry(server, name, intake.cluster.telemetry, start_s, end_s):
             intake.progress(server.name, None)
+            batch.coverage = [row._replace(source=source) for row in batch.coverage]
             intake.add(tally, batch)
     if kubernetes_name:
         end_s = min(intake.end_s or math.inf, now_s - _TELEMETRY_SETTLES_S)

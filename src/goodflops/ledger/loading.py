@@ -9,7 +9,7 @@ from goodflops.model.spans import Spans, joined, without
 from goodflops.spec import hostlist, records
 from goodflops.spec.cluster import Cluster
 from goodflops.spec.errors import GoodflopsError
-from goodflops.spec.observations import HOUR_S, Membership, NodeEvent
+from goodflops.spec.observations import FILES, HOUR_S, Coverage, Membership, NodeEvent
 from goodflops.spec.records import JobSource
 from goodflops.spec.workspace import Workspace
 from goodflops.statement.build import WindowRequest
@@ -45,21 +45,44 @@ def load_ledger(
         FROM stored_attempts""")
     _view_attempts(workspace, bool(has_pods), is_changed=cluster.scheduler.runaway_jobs == "cap")
     coverage, members = ledger.rows(workspace, "coverage"), ledger.rows(workspace, "memberships")
-    if not count and not any(row.kind == "jobs" for row in coverage) and "attempts" not in ledger.versions:
+    leases = sorted(ledger.rows(workspace, "leases"), key=lambda row: (row.file, row.line))
+    has_jobs = count or any(row.kind == "jobs" for row in coverage) or "attempts" in ledger.versions
+    if not (has_jobs or leases):
         raise GoodflopsError("ledger_without_jobs", str(ledger.folder))
     # An earlier registration may still be the one in force.
     events = ledger.rows(
         workspace, "node_events", f"start_s < {high} AND (node IS NULL OR coalesce(end_s, 'inf') >= {low})"
     )
+    events = [_ended_with_its_export(event, coverage) for event in events]
     homes = _homes([row for row in members if row.start_s < to_s and (row.is_open or row.end_s > from_s)])
     workspace.create_table("stored_events", _EVENTS, _outside_other_homes(events, homes))
     workspace.db.execute("INSERT INTO node_events BY NAME SELECT *, 0 AS source FROM stored_events")
+    clusters = frozenset(row.cluster for row in coverage if row.kind == "jobs")
     coverage = [row for row in coverage if row.start_s < to_s and row.end_s > from_s]
     has_events = (
         any(row.kind == "node_events" for row in coverage) or any(event.node for event in events) or bool(homes)
     )
     source = JobSource(0, str(ledger.folder), True, True, has_waits is not False, has_outcomes is not False, None)
-    return Context(workspace, cluster, clock, [source], has_events, LedgerFacts(coverage, _pod_capacities(homes)))
+    facts = LedgerFacts(coverage, _pod_capacities(homes), clusters)
+    return Context(workspace, cluster, clock, [source] if has_jobs else [], has_events, facts, leases=leases)
+
+
+def _ended_with_its_export(event: NodeEvent, coverage: list[Coverage]) -> NodeEvent:
+    """An outage that an export showed as open is not known to have lasted beyond what the exports cover."""
+    own = (
+        [row for row in coverage if (row.cluster, row.kind) == (event.cluster, "node_events")]
+        if event.node and event.end_s is None
+        else []
+    )
+    spans = joined((row.start_s, row.end_s) for row in own)
+    end_s = next((end_s for _, end_s in spans if end_s > event.start_s), None)
+    is_by_file = any(row.source == FILES and row.end_s == end_s for row in own)
+    # One that may still last is left open.
+    return (
+        event._replace(end_s=end_s)
+        if is_by_file and any(row.end_s > (end_s or 0) + 86400 for row in coverage)
+        else event
+    )
 
 
 def _view_attempts(workspace: Workspace, has_pods: bool, is_changed: bool) -> None:

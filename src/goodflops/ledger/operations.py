@@ -20,7 +20,7 @@ _PAUSED_HOURS = "coalesce(sum(startup_s + checkpoint_s + data_wait_s), 0) / 3600
 
 @dataclass(frozen=True)
 class Figures:
-    """Of one team or one stretch of time. A team's activity and energy are of the hours that are surely its own."""
+    """Of one team's jobs, or those of one stretch of time. A team has the activity and energy that are surely its."""
 
     name: str
     gpu_hours: float
@@ -50,7 +50,7 @@ def _share(part: float | None, whole: float | None) -> float | None:
     return max(part, 0) / whole if part is not None and whole else None
 
 
-def by_team(context: Context, statement: Statement) -> list[Figures]:
+def by_team(context: Context) -> list[Figures]:
     team = f"coalesce(account, {quoted(NO_NAME)})"
     queues = _queue_figures(context, f"SELECT {team} AS label, *, true AS is_start, {_HAS_ENDED} AS is_end FROM held")
     measured = context.workspace.rows(f"""
@@ -58,11 +58,12 @@ def by_team(context: Context, statement: Statement) -> list[Figures]:
             {sums_sql(context, "team_metered_s", "team_kwh", "team_energy_cost")}
         FROM job_activity JOIN holdings ON holdings.rowid = id GROUP BY 1""")
     sums, figures = {name: rest for name, *rest in measured}, []
-    for group in statement.breakdown["account"]:
-        paused, seen, active, *energy = sums.get(group.name, [0] * 7)
-        useful = None if group.lost_gpu_hours is None else group.gpu_hours - group.lost_gpu_hours - paused
-        shares = _share(useful, group.gpu_hours), seen or 0, _share(active, seen)
-        figures.append(Figures(group.name, group.gpu_hours, *shares, energy_of(energy), **queues.get(group.name, {})))
+    for name, hours, lost in context.workspace.rows(f"""
+            SELECT {team}, sum(gpu_s) / 3600 AS hours, sum(lost_gpu_s) / 3600 FROM usage WHERE outcome <> 'leased'
+            GROUP BY 1 ORDER BY round(hours, 9) DESC, 1"""):
+        paused, seen, active, *energy = sums.get(name, [0] * 7)
+        shares = _share(hours - lost - paused if context.has_outcomes else None, hours), seen or 0, _share(active, seen)
+        figures.append(Figures(name, hours, *shares, energy_of(energy), **queues.get(name, {})))
     return figures
 
 
@@ -96,6 +97,10 @@ def over_time(context: Context, statement: Statement) -> list[Figures]:
     for some in groups:
         start_s = some[0].start_s
         hours = sum(step.by_fate.get(fate, 0) for step in some for fate in ALLOCATED_FATES)
+        leased = (
+            "SELECT coalesce(sum(gpus * overlap_s(start_s, end_s, $1::DOUBLE, $2::DOUBLE)), 0) / 3600 FROM leased_nodes"
+        )
+        hours = max(0, round(hours - context.workspace.row(leased, start_s, some[-1].end_s)[0], 9))
         paused, seen, active = sums.get(start_s, [0] * 3)
         useful = hours - sum(step.by_fate["lost"] for step in some) - paused if context.has_outcomes else None
         shares = _share(useful, hours), seen or 0, _share(active, seen)

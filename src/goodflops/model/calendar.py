@@ -19,6 +19,10 @@ def month_index(moment_s: float, zone: tzinfo) -> int:
     return moment.year * 12 + moment.month - 1
 
 
+def month_name(index: int) -> str:
+    return f"{index // 12}-{index % 12 + 1:02}"
+
+
 def month_start_s(index: int, zone: tzinfo) -> float:
     return datetime(index // 12, index % 12 + 1, 1, tzinfo=zone).timestamp()
 

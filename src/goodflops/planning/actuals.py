@@ -1,10 +1,12 @@
 """A plan beside what a ledger measured: the variance, its causes, and the forecast with the measured rates."""
 
+import time
 from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime
 from pathlib import Path
 
-from goodflops.ledger.report import Report, ledger_report
+from goodflops.ledger.opening import Asked, Records
+from goodflops.ledger.report import Report, report_on
 from goodflops.ledger.window import When, moment_s, zone_of
 from goodflops.planning.forecast import Model
 from goodflops.planning.result import Actuals, Driver, Plan, Variance
@@ -13,7 +15,6 @@ from goodflops.spec.errors import GoodflopsError
 from goodflops.spec.formats import Money
 from goodflops.spec.messages import Message
 from goodflops.spec.workspace import open_workspace
-from goodflops.statement.build import WindowRequest
 from goodflops.statement.result import Clock, Statement
 from goodflops.store.writer import open_ledger
 
@@ -28,11 +29,10 @@ def measure(folder: Path, cluster: Cluster, start: When, end: When) -> Report:
     start_s, end_s = moment_s(start, "--from", clock), moment_s(end, "--to", clock)
     with open_workspace() as workspace:
         covered = open_ledger(folder).rows(workspace, "coverage", "kind = 'jobs'")
-    if not covered:
-        raise GoodflopsError("ledger_without_jobs", str(folder))
-    end_s = end_s or max(row.end_s for row in covered)
-    start_s = start_s or max(end_s - _USUAL_WINDOW_S, min(row.start_s for row in covered))
-    report = ledger_report(folder, cluster, clock, WindowRequest(start_s, end_s))
+    # A ledger of leases alone covers all time.
+    end_s = end_s or max((row.end_s for row in covered), default=time.time() // 3600 * 3600)
+    start_s = start_s or max(end_s - _USUAL_WINDOW_S, min((row.start_s for row in covered), default=0))
+    report = report_on(Records(ledger=folder), cluster, Asked(start_s, end_s))
     if not report.statement.gpu_hours["available"]:
         raise GoodflopsError("window_without_records", str(folder), start=clock.label(start_s), end=clock.label(end_s))
     return report
@@ -50,8 +50,7 @@ def compare_with(plan: Plan, report: Report, plan_with: Callable[[Sequence[str]]
     """Each measured rate is put into the plan in turn, on top of those before it."""
     cluster, actual = plan.model.cluster, report.statement
     planned, measured = _figures(plan.statement, cluster), _figures(actual, cluster)
-    # A ledger prices hours by the hour alone.
-    if cluster.sales.contracts or any(cluster.sales_value(pool, "price_per_node_month") for pool in cluster.pools):
+    if any(warning.code == "only_hourly_revenue" for warning in actual.warnings):
         measured |= dict.fromkeys(("revenue", "profit"))
     by = "profit" if planned["profit"] is not None and measured["profit"] is not None else "cost_per_allocated_hour"
     overrides: list[str] = []
@@ -83,17 +82,27 @@ def _figures(statement: Statement, cluster: Cluster) -> dict[str, float | None]:
     """Scale a window to a month. Time without records is taken to have been like the rest."""
     hours, cost, owned = statement.gpu_hours, statement.cost, statement.gpu_hours["owned"] or 0
     months = statement.window.hours / cluster.hours_per_month
-    used_months = months * (1 - statement.by_fate.get("no_records", 0) / owned) if owned else months
+    # Leases need no records.
+    leased = statement.by_outcome.get("leased", 0)
+    seen_share = 1 - statement.by_fate.get("no_records", 0) / (owned - leased) if owned - leased > 1e-6 else 1
+    used_months = months * (seen_share or 1)
 
     def used(amount: float | None) -> float | None:
         return None if amount is None else amount / used_months
 
     assert cost
-    revenue = used(statement.revenue.total if statement.revenue else None)
-    figures = {"owned": owned / months, "allocated": used(hours["allocated"])}
+    revenue = used(statement.revenue.total if statement.revenue and (not leased or seen_share > 0.995) else None)
+    recorded = hours["allocated"] or 0
+    allocated = leased / months + (recorded - leased) / used_months
+    unseen_use = allocated * months / recorded - 1 if recorded else 0
+    lines = {
+        line: (amount + unseen_use * statement.cost_of_use.get(line, 0)) / months
+        for line, amount in cost.by_line.items()
+    }
+    figures: dict[str, float | None] = {"owned": owned / months, "allocated": allocated}
     figures |= {fate: used(statement.by_fate.get(fate)) for fate in ("idle", "unavailable", "lost")}
-    figures |= {"revenue": revenue} | {f"cost.{line}": amount / months for line, amount in cost.by_line.items()}
-    figures |= {"cost": cost.total / months, "profit": None if revenue is None else revenue - cost.total / months}
+    figures |= {"revenue": revenue} | {f"cost.{line}": amount for line, amount in lines.items()}
+    figures |= {"cost": (total := sum(lines.values())), "profit": None if revenue is None else revenue - total}
     return figures | {"cost_per_allocated_hour": cost.per_gpu_hour["allocated"]}
 
 

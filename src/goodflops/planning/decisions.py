@@ -70,6 +70,10 @@ def break_even(model: Model, base: Forecast) -> BreakEven | None:
         )
     if share is None:
         verdict = Message("verdict_never_breaks_even", loss=money(model, model.run(sold_share=1).one("profit")))
+    elif share == 0 and not cluster.sales.contracts:
+        margin = model.run(sold_share=1).one("profit")
+        verdict = Message("verdict_no_standing_cost" if margin >= 0 else "verdict_every_hour_loses")
+        share = share if margin >= 0 else None
     elif share == 0:
         verdict = Message("verdict_contracts_cover_cost")
     elif price is None:

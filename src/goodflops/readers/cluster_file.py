@@ -40,5 +40,7 @@ def read_cluster(path: str | Path | None, overrides: Sequence[str] = ()) -> Clus
         walk(file.data, ())
         if isinstance(file.data, dict) and isinstance(name := file.data.get("calibration"), str):
             file.data["calibration"] = read_calibration(Path(path or "").parent / name)
+        if isinstance(file.data, dict) and isinstance(name := file.data.get("actual_costs"), str):
+            file.data["actual_costs"] = str(Path(path or "").parent / name)
 
     return load_cluster(path, overrides, attach)

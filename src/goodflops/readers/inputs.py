@@ -8,6 +8,7 @@ from goodflops.readers import roles
 from goodflops.readers.detect import open_table
 from goodflops.readers.job_query import has_waits
 from goodflops.readers.jobs import read_jobs
+from goodflops.readers.leases import LeaseSheet, lease_columns, read_leases
 from goodflops.readers.node_events import read_node_events
 from goodflops.readers.options import FileSummary, ReadOptions
 from goodflops.readers.repeats import drop_repeats
@@ -28,11 +29,12 @@ class Inputs:
     # sacct hides the earlier attempts of a requeued job unless it is given --duplicates.
     may_lack_requeues: bool
     unused_options: list[str]
+    sheets: list[LeaseSheet]
 
 
 def read_inputs(workspace: Workspace, arguments: Sequence[str | Path], options: ReadOptions) -> Inputs:
     inputs = read_sources((Source(argument, workspace, options) for argument in arguments), workspace, options)
-    if not inputs.job_sources:
+    if not (inputs.job_sources or inputs.sheets):
         raise GoodflopsError("no_job_file")
     return inputs
 
@@ -40,10 +42,14 @@ def read_inputs(workspace: Workspace, arguments: Sequence[str | Path], options: 
 def read_sources(sources: Iterable[Source], workspace: Workspace, options: ReadOptions) -> Inputs:
     workspace.db.execute(records.SCHEMA)
     workspace.run_script(__file__, "cells.sql")
-    tables, files, job_sources = [], [], []
+    tables, files, job_sources, sheets = [], [], [], []
     for index, source in enumerate(sources):
         table = open_table(source)
         tables.append(table)
+        if found_roles := lease_columns(table):
+            sheets.append(read_leases(table, found_roles))
+            files.append(sheets[-1].summary)
+            continue
         if columns := roles.event_columns(table.header):
             files.append(read_node_events(table, columns, index))
             continue
@@ -69,10 +75,11 @@ def read_sources(sources: Iterable[Source], workspace: Workspace, options: ReadO
     return Inputs(
         files,
         job_sources,
-        len(files) > len(job_sources),
+        len(files) > len(job_sources) + len(sheets),
         repeats.dropped,
         may_lack_requeues,
         _unused_options(options, tables, files),
+        sheets,
     )
 
 

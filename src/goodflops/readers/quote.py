@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from goodflops.readers.roles import folded
-from goodflops.readers.small_table import read_small_table
+from goodflops.readers.small_table import read_small_table, refuse_rejected
 from goodflops.spec import units
 from goodflops.spec.currencies import currency_code
 from goodflops.spec.errors import GoodflopsError
@@ -31,8 +31,7 @@ def _rows(path: Path) -> tuple[dict[str, int], str | None, list[Any]]:
     """Return the columns by role, a currency that the header names, and the rows, each with its line first."""
     known = [name for names in _NAMES.values() for name in names.split()]
     table, rows = read_small_table(path, known, "not_a_quote")
-    for bad in table.rejected.first:
-        raise GoodflopsError("quote_row_unreadable", bad.file, bad.line, reason=bad.reason)
+    refuse_rejected(table)
     names = [folded(re.split("[(（]", name)[0]) for name in table.header]
     found = {role: [names.index(name) for name in usual.split() if name in names] for role, usual in _NAMES.items()}
     columns = {role: indices[0] for role, indices in found.items() if indices}

@@ -36,6 +36,26 @@ _EVENT_NAMES = {
     "reason": "reason 原因 故障原因 停机原因",
     "tres": "tres",
 }
+LEASE_NAMES = {
+    "tenant": """tenant tenant_name customer customer_name client client_name lessee company
+        租户 租户名称 客户 客户名称 承租方 承租人 公司 公司名称 单位名称""",
+    "nodes": """nodes node node_list node_names hosts host_list hostname hostnames servers server machines
+        节点 节点列表 节点名 节点名称 节点范围 租用节点 租赁节点 服务器 服务器编号 服务器列表 主机 主机名 机器""",
+    "count": "node_count quantity qty 台数 数量 节点数 节点数量 服务器数量 租赁台数",
+    "start": """start start_date start_time from lease_start begin begin_date
+        开始 开始日期 开始时间 起租日 起租日期 起租时间 起始日期 起始时间 生效日期 租期开始""",
+    "end": """end end_date end_time to until lease_end expiry expiry_date expires expiration_date
+        结束 结束日期 结束时间 到期日 到期日期 到期时间 截止日期 止租日期 终止日期 退租日期 租期结束""",
+    "price": """price_per_node_month price_per_server_month node_month_price price_per_node rent_per_node_month
+        rent_per_node unit_price monthly_price monthly_rate
+        月单价 单台月租 单台月租金 每台月租 每台月租金 每台每月 每台每月价格 单台月价 月租单价 每节点月租
+        每节点月租金 每节点每月价格 节点月单价 租赁单价 含税单价 不含税单价
+        含税月单价 不含税月单价 单价 price""",
+    "currency": "currency 币种",
+    "pool": "pool 资源池",
+    "contract": "contract contract_id contract_no contract_number 合同号 合同编号",
+    "status": "status state 状态 合同状态",
+}
 
 
 @dataclass(frozen=True)
@@ -56,10 +76,14 @@ def _usual_names() -> dict[str, list[str]]:
     return {role: [folded(name) for name in names.split()] for role, names in table.items()}
 
 
+def names_of(role: str) -> list[str]:
+    return _usual_names()[role]
+
+
 @cache
 def _known_names() -> frozenset[str]:
-    events = " ".join(_EVENT_NAMES.values()).split()
-    return frozenset(events).union(*_usual_names().values())
+    others = " ".join([*_EVENT_NAMES.values(), *(LEASE_NAMES[role] for role in ("tenant", "nodes", "start", "end"))])
+    return frozenset(map(folded, others.split())).union(*_usual_names().values()) - {"from", "to"}
 
 
 def _stem_and_note(name: str) -> tuple[str, str]:

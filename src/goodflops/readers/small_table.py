@@ -23,16 +23,34 @@ def read_small_table(path: Path, usual_columns: Iterable[str], refusal: str) -> 
             table = open_table(Source(path, workspace, ReadOptions(columns={name: name for name in usual_columns})))
         except GoodflopsError as error:
             raise GoodflopsError(refusal, str(path)) if error.code == "no_header" else error from None
-        rows = (row for batch in table.batches() for row in workspace.rows(f"FROM {batch.relation}"))
-        return table, sorted(list(row) for row in rows if any(row[1:]))
+        return table, _rows(table)
+
+
+def _rows(table: Table) -> list[list[Any]]:
+    rows = (row for batch in table.batches() for row in table.source.workspace.rows(f"FROM {batch.relation}"))
+    return sorted(list(row) for row in rows if any(row[1:]))
+
+
+def filled_rows(table: Table) -> list[list[Any]]:
+    """Return the rows of a table of which none may be lost."""
+    rows = _rows(table)
+    refuse_rejected(table)
+    return rows
+
+
+def refuse_rejected(table: Table) -> None:
+    for bad in table.rejected.first:
+        raise GoodflopsError("quote_row_unreadable", bad.file, bad.line, reason=bad.reason)
 
 
 def settle_decimals(table: Table, rows: list[list[Any]], columns: Sequence[int]) -> None:
     """Rewrite numbers such as 12,125 and 1.500 by the decimal mark that the other cells of these columns show."""
     cells = [(row, column, (row[column] or "").strip()) for row in rows for column in columns]
     marks = {match[1] for _, _, text in cells if not _EITHER.fullmatch(text) and (match := _DECIMAL.fullmatch(text))}
+    if mark := table.source.options.decimal:
+        marks = {"," if mark == "comma" else "."}
     # Where commas part the cells, or a workbook holds the numbers, the point is the mark.
-    if table.delimiter in (",", None) or marks == {"."}:
+    if (table.delimiter in (",", None) and not mark) or marks == {"."}:
         return
     for row, column, text in cells:
         if _EITHER.fullmatch(text) and marks == {","}:

@@ -40,7 +40,9 @@ class Source:
             with self.path.open("rb") as file:
                 magic = file.read(8)
         except OSError as error:
-            raise GoodflopsError("cannot_read", self.name, reason=error.strerror) from None
+            # It may be a URL with a password.
+            name = re.sub(r"^((?:\w+://)?[^/:@]+):.*@", r"\1:***@", self.name)
+            raise GoodflopsError("cannot_read", name, reason=error.strerror) from None
         self._decompress = next((opener for mark, opener in _DECOMPRESSORS.items() if magic.startswith(mark)), None)
         self.head = next(self._raw_chunks(), b"")
         self.encoding = encoding.checked(options.encoding) if options.encoding else encoding.from_start(self.head)

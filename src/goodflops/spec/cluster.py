@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from datetime import datetime
+from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Self
 from zoneinfo import ZoneInfo
@@ -10,6 +11,7 @@ from pydantic import Field, PrivateAttr, model_validator
 
 from goodflops.spec import fields
 from goodflops.spec.architecture import Architecture
+from goodflops.spec.billing import Billing, Tenant, Terms, name_key
 from goodflops.spec.capital import Part, WriteOff, roll_up
 from goodflops.spec.chips import Chip
 from goodflops.spec.constants import Calibration
@@ -110,6 +112,10 @@ class Cluster(Section):
     upgrades: Upgrades = Field(default_factory=Upgrades)
     telemetry: Telemetry = Field(default_factory=Telemetry)
     calibration: dict[str, Calibration] = Field(default_factory=dict)
+    tenants: dict[str, Tenant] = Field(default_factory=dict)
+    billing: Billing = Field(default_factory=Billing)
+    # The path of a table, which `read_cluster` makes relative to the working folder.
+    actual_costs: Text | None = None
     _file: YamlFile = PrivateAttr(default_factory=lambda: YamlFile(""))
 
     @property
@@ -150,6 +156,25 @@ class Cluster(Section):
     def has_sales(self) -> bool:
         return bool(self.sales.contracts) or any(map(self.is_on_sale, self.pools))
 
+    @cached_property
+    def _tenant_keys(self) -> dict[str, str]:
+        return {name_key(name): key for key, tenant in self.tenants.items() for name in (key, tenant.name) if name}
+
+    def tenant_key(self, name: str) -> str:
+        """Return the key of the listed tenant that goes by this name, or else the name."""
+        return self._tenant_keys.get(name_key(name), name)
+
+    def terms_of(self, tenant: str) -> Tenant:
+        """Return a tenant's terms, with those of `billing` where it has none of its own. Prices stay apart."""
+        own = self.tenants.get(tenant) or Tenant()
+        shared = Terms.model_fields.keys() - own.model_fields_set - {"prices"}
+        filled = {key: getattr(self.billing, key) for key in shared}
+        return own.model_copy(update=filled | {"vat": own.vat or self.tax.vat_on_sales, "name": own.name or tenant})
+
+    @property
+    def has_billing(self) -> bool:
+        return bool(self.tenants or self.billing.model_fields_set)
+
     def pool_of(self, contract: Contract) -> str:
         return contract.pool or next(iter(self.pools))
 
@@ -178,7 +203,7 @@ class Cluster(Section):
     @property
     def has_costs(self) -> bool:
         priced = any(pool.has_price or self.has_power_cost(name) for name, pool in self.pools.items())
-        return priced or bool(self.capital or self.monthly_costs)
+        return priced or bool(self.capital or self.monthly_costs or self.actual_costs)
 
     @model_validator(mode="after")
     def _references(self) -> Self:
@@ -209,6 +234,21 @@ class Cluster(Section):
         return self
 
     @model_validator(mode="after")
+    def _tenants(self) -> Self:
+        sections: dict[tuple[str, ...], Terms] = {("tenants", key): tenant for key, tenant in self.tenants.items()}
+        for path, terms in (sections | {("billing",): self.billing}).items():
+            for key in ("prices", "discount", "service_level", "commitment"):
+                for index, item in enumerate(getattr(terms, key, ())):
+                    self._check_name(item.pool, "pools", *path, key, index, "pool")
+        for key, tenant in self.tenants.items():
+            if other := next((self.tenant_key(n) for n in (key, tenant.name) if n and self.tenant_key(n) != key), None):
+                refuse("tenant_twice", "tenants", key, other=other)
+            for name in sorted(tenant.model_fields_set - {"name", "in_house", "payments", "opening_balance"}):
+                if self.terms_of(key).in_house:
+                    refuse("in_house_has_no_terms", "tenants", key, name)
+        return self
+
+    @model_validator(mode="after")
     def _power_is_known_where_needed(self) -> Self:
         for name, pool in self.pools.items():
             site = self.site_of(name)
@@ -232,7 +272,7 @@ class Cluster(Section):
             item.check_residual(price, "capital", name)
         return self
 
-    def _check_name(self, name: str | None, section: str, *path: str) -> None:
+    def _check_name(self, name: str | None, section: str, *path: str | int) -> None:
         known = list(getattr(self, section))
         if name is not None and name not in known:
             if not known:
@@ -253,7 +293,7 @@ class Cluster(Section):
                     "sales",
                     "node_share",
                 )
-        if self.currency is None and (self.has_costs or self.has_sales):
+        if self.currency is None and (self.has_costs or self.has_sales or self.billing.prices or self.tenants):
             refuse("currency_missing", "currency")
         if self.depreciation_months is None:
             for name, item in self.capital.items():

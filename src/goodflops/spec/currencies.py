@@ -10,6 +10,12 @@ from goodflops.spec.yaml_file import KeyPath, YamlFile
 
 _TAGGED = re.compile(r"([A-Z]{3})\s*(\d.*)|(\d.*?)\s*([A-Z]{3})")
 _NOT_MONEY = {"name", "gpu", "model", "nodes", "add", "remove", "site", "pool", "partitions", "quote", "node_quote"}
+_NOT_MONEY |= {"seller", "actual_costs"}
+SHARED_SIGNS = {"¥": ("CNY", "JPY"), "$": ("USD", "HKD", "SGD", "AUD", "CAD", "NZD", "TWD", "MXN")}
+
+
+def may_be(code_or_sign: str, currency: str | None) -> bool:
+    return currency is None or currency in SHARED_SIGNS.get(code_or_sign, (code_or_sign,))
 
 
 def currency_code(text: str) -> str | None:
@@ -22,6 +28,8 @@ def currency_code(text: str) -> str | None:
 
 def convert_amounts(file: YamlFile) -> None:
     def converted(value: Any, path: KeyPath) -> Any:
+        if path == ("billing", "rules"):
+            return value
         if isinstance(value, dict):
             return {key: converted(item, (*path, key)) for key, item in value.items()}
         if isinstance(value, list):

@@ -9,6 +9,8 @@ from typing import NamedTuple
 from goodflops.spec.messages import Message
 
 HOUR_S = 3600
+# The source of what exports cover.
+FILES = "files"
 
 
 class Attempt(NamedTuple):
@@ -56,7 +58,7 @@ class NodeEvent(NamedTuple):
     start_s: float
     # None while it lasts.
     end_s: float | None
-    # down, maintenance, drained, powered_down or reserved.
+    # down, maintenance, drained, powered_down, reserved or capacity.
     cause: str
     reason: str | None = None
     gres: str | None = None
@@ -164,6 +166,27 @@ class Coverage(NamedTuple):
     has_waits: bool = True
 
 
+class Lease(NamedTuple):
+    """A row of a spreadsheet of leases, as it was written: the zone and the rule for the last day apply on reading."""
+
+    tenant: str
+    # A host list. None where the row only counts its nodes.
+    nodes: str | None
+    node_count: float
+    pool: str | None
+    # ISO dates, or moments. A lease without an end runs on.
+    first_day: str
+    last_day: str | None
+    # In decimal digits.
+    price_per_node_month: str | None
+    # Each None unless the spreadsheet says.
+    currency: str | None
+    includes_vat: bool | None
+    contract: str | None
+    file: str
+    line: float
+
+
 @dataclass
 class Batch:
     """What one commit adds. A record that is already there is replaced only by a later or fuller one."""
@@ -176,6 +199,8 @@ class Batch:
     serving_hours: list[ServingHour] = field(default_factory=list)
     job_spans: list[JobSpan] = field(default_factory=list)
     coverage: list[Coverage] = field(default_factory=list)
+    # All that the ledger is to hold, or None to leave them as they are.
+    leases: list[Lease] | None = None
     # Rows or samples that were dropped.
     rejected: int = 0
     warnings: list[Message] = field(default_factory=list)

@@ -16,6 +16,7 @@ OUTCOMES = (
     "resizing",
     "revoked",
     "pending",
+    "leased",
     "unknown",
 )
 # Where two outages of one node overlap, the earlier name wins. Reserved GPUs that no job holds are idle.

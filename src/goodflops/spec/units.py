@@ -23,9 +23,13 @@ def parse_number(text: str) -> float:
     >>> [parse_number(text) for text in ("2,000,000", "200万", "2.5e9", "80%", "1,25", "1/4")]
     [2000000.0, 2000000.0, 2500000000.0, 0.8, 1.25, 0.25]
     """
+    return float(parse_decimal(text))
+
+
+def parse_decimal(text: str) -> Decimal:
     plain = re.sub(r"(?<=\d)[\s_'](?=\d{3}(?!\d))|\s+(?!\d)", "", unicodedata.normalize("NFKC", text).strip())
     if fraction := _FRACTION.fullmatch(plain):
-        return int(fraction[1]) / int(fraction[2])
+        return Decimal(fraction[1]) / int(fraction[2])
     if match := _NUMBER.fullmatch(plain):
         digits = match[1]
         if _COMMA_GROUPS.fullmatch(digits):
@@ -34,7 +38,7 @@ def parse_number(text: str) -> float:
             digits = digits.replace(".", "")
         digits = digits.replace(",", ".")
         if digits.count(".") <= 1:
-            value = float(Decimal(digits + (match[2] or "")).scaleb(_SCALES[match[3]]))
+            value = Decimal(digits + (match[2] or "")).scaleb(_SCALES[match[3]])
             if math.isfinite(value):
                 return value
     raise GoodflopsError("not_a_number", value=text)

@@ -7,7 +7,7 @@ WITH spans AS (
         hash(cluster, coalesce(job_id, raw_id, rowid::VARCHAR)) AS job, hash(account) AS team,
         hash(coalesce(pod, raw_id, job_id)) AS holder, is_unused,
         3600 * unnest(range(floor(greatest(start_s, $from_s) / 3600)::BIGINT, ceil(least(end_s, $to_s) / 3600)::BIGINT))::DOUBLE AS hour_s
-    FROM holdings WHERE start_s < $to_s AND end_s > $from_s AND start_s < end_s
+    FROM holdings WHERE start_s < $to_s AND end_s > $from_s AND start_s < end_s AND outcome <> 'leased'
 ),
 job_hours AS MATERIALIZED (
     SELECT spans.*, overlap_s(start_s, end_s, hour_s, hour_s + 3600) AS held_s,

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from goodflops.model import calendar, fleet
 from goodflops.model.cost import CostModel
 from goodflops.model.fleet import Capacity
-from goodflops.statement import activity, coverage, holdings, node_use, outages
+from goodflops.statement import activity, coverage, holdings, leasing, node_use, outages, usage
+from goodflops.statement.actual_costs import apply_actual_costs
 from goodflops.statement.context import Context
 from goodflops.statement.gres import GpuCounter
 from goodflops.statement.node_lists import expand_node_lists
@@ -13,7 +14,7 @@ from goodflops.statement.periods import cut_periods, fill_periods, list_periods
 from goodflops.statement.pools import PoolFinder
 from goodflops.statement.power_charges import settle_power_charges
 from goodflops.statement.result import Statement, Window
-from goodflops.statement.summary import summarise
+from goodflops.statement.summary import Swept, known_fates, summarise
 
 _TIMELINE_STEPS = 200
 
@@ -28,9 +29,15 @@ class WindowRequest:
 
 
 def build_statement(context: Context, request: WindowRequest, file_names: dict[int, str]) -> Statement:
+    return summarise(context, build_periods(context, request, file_names))
+
+
+def build_periods(context: Context, request: WindowRequest, file_names: dict[int, str], by_node: bool = True) -> Swept:
+    """Without `by_node`, telemetry and fragments are left out, which changes no allocated hour and no cost."""
     cluster, workspace, clock = context.cluster, context.workspace, context.clock
     counter, finder = GpuCounter(cluster.scheduler), PoolFinder(cluster)
-    if finder.node_pools or context.has_node_events or context.ledger:
+    leasing.list_leases(context, request.start_s)
+    if finder.node_pools or context.has_node_events or context.ledger or context.lets:
         expand_node_lists(workspace, file_names)
     holdings.settle_runaways(context, counter)
     holdings.build_holdings(context, counter, finder)
@@ -39,6 +46,8 @@ def build_statement(context: Context, request: WindowRequest, file_names: dict[i
     window = coverage.choose_window(context, covered, request.start_s, request.end_s)
     workspace.set_variables(window_start_s=float(window.start_s), window_end_s=float(window.end_s))
     workspace.run_script(__file__, "window_macros.sql")
+    if context.lets:
+        leasing.hold_leases(context)
     holdings.warn_of_doubtful_pools(context)
 
     spans = covered.spans
@@ -48,9 +57,9 @@ def build_statement(context: Context, request: WindowRequest, file_names: dict[i
         ]
         context.assume("records_complete")
         context.is_vouched_for = True
-    elif context.ledger:
+    elif context.ledger and context.sources:
         coverage.warn_of_ledger_gaps(context, window)
-    else:
+    elif context.sources:
         coverage.warn_of_gaps(context, covered, window)
     capacities = _capacities(context, counter, window)
     outages.build_outages(context, counter, finder, capacities)
@@ -65,15 +74,18 @@ def build_statement(context: Context, request: WindowRequest, file_names: dict[i
             period.cost = hourly[period.start_s][period.pool]
     list_periods(context, periods)
     slices = []
-    if context.ledger:
+    by_node = by_node and bool(context.ledger)
+    if by_node:
         node_use.index_nodes(context)
         slices = list(node_use.slices_of(context, window))
         node_use.walk_nodes(context, slices)
     fill_periods(context, periods, has_capacity=bool(capacities))
     settle_power_charges(costs, periods)
-    if context.ledger:
+    apply_actual_costs(context, costs, periods)
+    if by_node:
         activity.carve_activity(context, periods, slices)
-    return summarise(context, periods, window, steps_s, has_capacity=bool(capacities))
+    usage.tally_usage(context, periods, window)
+    return Swept(periods, window, steps_s, known_fates(context, periods, has_capacity=bool(capacities)))
 
 
 def _capacities(context: Context, counter: GpuCounter, window: Window) -> list[Capacity]:

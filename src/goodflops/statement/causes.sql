@@ -1,8 +1,10 @@
--- Lost and unavailable GPU-seconds by period and cause. These need no running total.
+-- Lost, leased and unavailable GPU-seconds by period and cause. These need no running total.
 CREATE TABLE causes AS
 WITH spans AS (
     SELECT pool, 'lost' AS fate, outcome AS cause, lost_from_s AS from_s, end_s AS to_s, gpus
     FROM holdings WHERE lost_from_s < end_s
+    UNION ALL
+    SELECT pool, 'unobserved', outcome, start_s, end_s, gpus FROM holdings WHERE outcome = 'leased'
     UNION ALL
     SELECT pool, 'unavailable', getvariable('outage_causes')[rank + 1], start_s, end_s, gpus FROM outages
 )

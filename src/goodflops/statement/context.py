@@ -2,13 +2,15 @@
 
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
+from zoneinfo import ZoneInfo
 
 from goodflops.model.fleet import Capacity
+from goodflops.model.leases import Let
 from goodflops.spec.cluster import Cluster
 from goodflops.spec.messages import Message
-from goodflops.spec.observations import Coverage
+from goodflops.spec.observations import Coverage, Lease
 from goodflops.spec.records import JobSource
-from goodflops.statement.result import Clock
+from goodflops.statement.result import ActualCosts, Clock
 
 if TYPE_CHECKING:
     # A plan needs no DuckDB.
@@ -22,6 +24,8 @@ class LedgerFacts:
     coverage: list[Coverage]
     # GPUs that no Slurm cluster registered.
     capacities: list[Capacity]
+    # Those with jobs at any time.
+    clusters: frozenset[str]
 
 
 @dataclass
@@ -36,6 +40,11 @@ class Context:
     ledger: LedgerFacts | None = None
     # The user says that the records cover the whole window.
     is_vouched_for: bool = False
+    leases: list[Lease] = field(default_factory=list)
+    lets: list[Let] = field(default_factory=list)
+    actual_costs: ActualCosts | None = None
+    # Holdings keep their jobs' names and places.
+    names_jobs: bool = False
     # The clusters whose jobs ran in each pool, and the pools whose GPUs the scheduler does not record.
     pool_clusters: dict[str, set[str]] = field(default_factory=dict)
     unrecorded_pools: frozenset[str] = frozenset()
@@ -44,7 +53,17 @@ class Context:
 
     @property
     def has_outcomes(self) -> bool:
-        return any(source.has_outcomes for source in self.sources)
+        """The owner loses none of the hours that it lets."""
+        return not self.sources or any(source.has_outcomes for source in self.sources)
+
+    @property
+    def has_terms(self) -> bool:
+        return self.clock.is_dated and bool(self.leases or self.cluster.has_billing)
+
+    @property
+    def billing_zone(self) -> ZoneInfo:
+        """The zone of leases, prices and billed months, whatever zone an export was made in."""
+        return next((site.timezone for site in self.cluster.sites.values() if site.timezone), self.clock.zone)
 
     @property
     def has_waits(self) -> bool:
@@ -52,6 +71,10 @@ class Context:
 
     def warn(self, code: str, **values: object) -> None:
         self.warnings.append(Message(code, **values))
+
+    def warn_once(self, code: str) -> None:
+        if all(warning.code != code for warning in self.warnings):
+            self.warn(code)
 
     def assume(self, code: str, **values: object) -> None:
         self.assumptions.append(Message(code, **values))

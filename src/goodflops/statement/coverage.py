@@ -6,14 +6,16 @@ what lets adjacent windows sum to the whole.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from zoneinfo import ZoneInfo
 
 from goodflops.model import calendar
-from goodflops.model.spans import length, without
+from goodflops.model.spans import Spans, length, without
+from goodflops.spec import observations
 from goodflops.spec.errors import GoodflopsError
 from goodflops.spec.records import Extent
 from goodflops.statement.context import Context
+from goodflops.statement.leasing import reach_of_leases
 from goodflops.statement.result import Window
 
 # A silence counts as the edge of the export where, at the export's own pace, this many jobs would have broken it.
@@ -24,6 +26,7 @@ _SHARE_TO_WARN = 0.005
 _STRETCH_TO_WARN = 0.1
 # With fewer jobs than this there is no pace to speak of: the statement warns, but takes the time as covered.
 _JOBS_FOR_A_PACE = 10
+_ALWAYS = [(-math.inf, math.inf)]
 
 
 @dataclass(frozen=True)
@@ -51,11 +54,22 @@ def find_coverage(context: Context) -> Coverage:
 
     known = [row for row in context.ledger.coverage if row.kind == "jobs"] if context.ledger else []
     spans, dense_spans = [Span(row.start_s, row.end_s, row.has_waits, blind_to([row.cluster])) for row in known], []
+    if unplaced := _pools_of_any_cluster(context):
+        assert context.ledger
+        gaps = [gap for name in context.ledger.clusters for gap in without(_ALWAYS, _spans_of(known, name))]
+        others = frozenset(context.cluster.pools) - unplaced | context.unrecorded_pools
+        spans = [replace(span, blind_to=span.blind_to | unplaced) for span in spans]
+        spans += [Span(*span, all(row.has_waits for row in known), others) for span in without(_ALWAYS, gaps)]
     for source in context.sources:
         if extent := source.extent:
             rest = (source.has_waits, blind_to(extent.clusters))
             spans.append(Span(*covered_by(extent, context.clock.zone), *rest))
             dense_spans.append(Span(*_edges(extent, context.clock.zone, _JOBS_MISSED_TO_WARN), *rest))
+    if not context.sources:
+        # With no scheduler, what is not let is idle.
+        spans = dense_spans = [Span(-math.inf, math.inf, has_waits=False)]
+        first_s, last_s = reach_of_leases(context) if context.lets else (0, 0)
+        return Coverage(first_s, last_s, spans, dense_spans)
     first_s, last_s = context.workspace.row("SELECT min(start_s), max(end_s) FROM attempts WHERE start_s IS NOT NULL")
     if first_s is None:
         first_s, last_s = (
@@ -63,6 +77,16 @@ def find_coverage(context: Context) -> Coverage:
             max((span.end_s for span in spans), default=0),
         )
     return Coverage(first_s, last_s, spans, dense_spans)
+
+
+def _pools_of_any_cluster(context: Context) -> frozenset[str]:
+    """A pool with no job in the window may be any cluster's, so it is idle only while all of them have records."""
+    has_several = context.ledger and len(context.ledger.clusters) > 1
+    return frozenset(pool for pool in context.cluster.pools if has_several and not context.pool_clusters.get(pool))
+
+
+def _spans_of(rows: list[observations.Coverage], cluster: str) -> Spans:
+    return [(row.start_s, row.end_s) for row in rows if row.cluster == cluster]
 
 
 def covered_by(extent: Extent, zone: ZoneInfo) -> tuple[float, float]:
@@ -136,13 +160,18 @@ def warn_of_ledger_gaps(context: Context, window: Window) -> None:
     whole, label = [(window.start_s, window.end_s)], context.clock.label
     rows = [row for row in context.ledger.coverage if row.kind == "jobs"]
     clusters = {row.cluster for row in rows}.union(*context.pool_clusters.values())
+    clusters |= context.ledger.clusters if _pools_of_any_cluster(context) else set()
     for cluster in sorted(clusters) or ["–"]:
-        gaps = without(whole, [(row.start_s, row.end_s) for row in rows if row.cluster == cluster])
+        gaps = without(whole, _spans_of(rows, cluster))
         if (share := length(gaps) / length(whole)) >= _SHARE_TO_WARN:
             start_s, end_s = max(gaps, key=lambda gap: gap[1] - gap[0])
             context.warn("ledger_gap", cluster=cluster, share=share, start=label(start_s), end=label(end_s))
-    with_events = {row.cluster for row in context.ledger.coverage if row.kind == "node_events"}
-    if with_events and (others := sorted(clusters - with_events)):
+    events = [row for row in context.ledger.coverage if row.kind == "node_events"]
+    unseen = {name: without(_spans_of(rows, name), _spans_of(events, name)) for name in sorted(clusters)}
+    others = [
+        name for name, spans in unseen.items() if 1 - length(without(whole, spans)) / length(whole) >= _STRETCH_TO_WARN
+    ]
+    if events and others:
         context.warn("cluster_without_events", names=others)
 
 

@@ -107,7 +107,9 @@ class _Evidence:
         remedy = f"remedy_{code}"
         if code == "idle_without_demand":
             remedy += self._idle_remedy(pool)
-            if not self.context.has_waits:
+            if not self.context.sources:
+                code, remedy, gather["idle_unlet"] = "idle_unlet", "remedy_idle_unlet", list
+            elif not self.context.has_waits:
                 code, gather["idle"] = "idle", lambda: [Message("evidence_queue_unknown")]
         lines += gather[code]() if code in gather else self.given.get(code) or self._losses(code)
         return Finding(code, total, amount, lines, Message(remedy, pool=pool))

@@ -8,6 +8,7 @@ from goodflops.spec.errors import GoodflopsError
 from goodflops.statement.context import Context
 from goodflops.statement.gres import GpuCounter
 from goodflops.statement.pools import Placement, PoolFinder
+from goodflops.statement.tenants import find_owners
 
 _ROUTES = "kind UBIGINT, pool VARCHAR, type_name VARCHAR, gpus DOUBLE, job_gpus DOUBLE, doubt VARCHAR"
 _KIND = "gres, gpu_type, gres IS NULL, partition_name, node_pool, nodes IS NOT NULL"
@@ -43,13 +44,14 @@ def build_holdings(context: Context, counter: GpuCounter, finder: PoolFinder) ->
     workspace, reliability = context.workspace, context.cluster.reliability
     workspace.create_table("node_pools", "node VARCHAR, node_pool VARCHAR", finder.node_pools.items())
     listed = "listed_nodes" if finder.node_pools else "(SELECT '' AS nodes, '' AS node WHERE false)"
+    owner = find_owners(context)
     workspace.db.execute(f"""
         CREATE TABLE list_pools AS
         SELECT nodes, node_pool, count(*) / sum(count(*)) OVER (PARTITION BY nodes) AS share
         FROM {listed} LEFT JOIN node_pools USING (node) GROUP BY nodes, node_pool;
         CREATE VIEW placed AS
         SELECT attempts.*, {"" if context.ledger else _ONLY_IN_A_LEDGER}
-            node_pool, coalesce(share, 1) AS share, hash({_KIND}) AS kind
+            node_pool, coalesce(share, 1) AS share, hash({_KIND}) AS kind, {owner} AS owner
         FROM attempts LEFT JOIN list_pools USING (nodes) WHERE gres IS NOT NULL OR gpus > 0""")
     # Millions of attempts are of a few hundred kinds, so Python can decide each kind once.
     kinds = workspace.rows(f"SELECT kind, {_KIND}, list(DISTINCT cluster), count(start_s) FROM placed GROUP BY ALL")
@@ -65,7 +67,7 @@ def build_holdings(context: Context, counter: GpuCounter, finder: PoolFinder) ->
     has_gpu_util = (
         workspace.row("SELECT coalesce(bool_or(peak_gpu_util > 0), false) FROM placed")[0] if context.ledger else False
     )
-    workspace.set_variables(names_jobs=bool(context.ledger), has_gpu_util=has_gpu_util)
+    workspace.set_variables(names_jobs=context.names_jobs or bool(context.ledger), has_gpu_util=has_gpu_util)
     workspace.run_script(__file__, "holdings.sql")
     _check_gpus_recorded(context, counter, sum(kind[-1] for kind in kinds if counter.has_unknown_shards(kind[1])))
     _check_pools_recorded(context)
@@ -98,7 +100,7 @@ def _check_gpus_recorded(context: Context, counter: GpuCounter, unknown_shards: 
         if context.ledger
         or (source.extent and (source.extent.has_gpu_counts or any(map(counter.count, source.extent.gres))))
     ]
-    if not with_gpus:
+    if not with_gpus and context.sources:
         first = context.sources[0]
         total, started = context.workspace.row("SELECT count(*), count(start_s) FROM attempts")
         if unknown_shards:
@@ -126,7 +128,7 @@ def _check_pools_recorded(context: Context) -> None:
             if count := context.workspace.row(on_its_nodes, pool)[0]:
                 context.unrecorded_pools |= {pool}
                 context.warn("pool_not_recorded", pool=pool, count=count)
-            else:
+            elif all(let.pool != pool for let in context.lets):
                 context.warn("pool_without_jobs", pool=pool)
 
 

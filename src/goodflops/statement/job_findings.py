@@ -107,7 +107,7 @@ def _low_value(context: Context) -> Iterator[Carved]:
                 sum(list_sum([no_activity_s, never_used_s, startup_s, checkpoint_s, data_wait_s, 0])) AS stalled_s
             FROM job_activity JOIN holdings ON holdings.rowid = id GROUP BY ALL),
         used AS (SELECT account, "partition", pool, sum(gpu_s) AS gpu_s, sum(lost_gpu_s) AS lost_s, sum(cost) AS cost,
-            sum(power_cost) AS power_cost FROM usage GROUP BY ALL)
+            sum(power_cost) AS power_cost FROM usage WHERE outcome <> 'leased' GROUP BY ALL)
         SELECT used.account, used.partition, used.pool, gpu_s - lost_s - coalesce(stalled_s, 0) AS rest_s,
             cost * 3600 / gpu_s, power_cost * 3600 / gpu_s
         FROM used LEFT JOIN stalls

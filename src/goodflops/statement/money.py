@@ -20,13 +20,21 @@ def gpu_hour_cost(period: Period, fate: str) -> float:
     return standing + (sum(period.cost.per_allocated_gpu.values()) if fate in ALLOCATED_FATES else 0)
 
 
-def cost_by_line(periods: Iterable[Period]) -> dict[str, float]:
+def cost_of_use(periods: Iterable[Period]) -> dict[str, float]:
+    lines: dict[str, float] = defaultdict(float)
+    for period in periods:
+        for line, amount in period.cost.per_allocated_gpu.items():
+            lines[line] += amount * hours_of([period], *ALLOCATED_FATES)
+    return lines
+
+
+def cost_by_line(periods: Sequence[Period]) -> dict[str, float]:
     lines: dict[str, float] = defaultdict(float)
     for period in periods:
         for line, amount in period.cost.standing.items():
             lines[line] += amount * period.clock_hours
-        for line, amount in period.cost.per_allocated_gpu.items():
-            lines[line] += amount * hours_of([period], *ALLOCATED_FATES)
+    for line, amount in cost_of_use(periods).items():
+        lines[line] += amount
     return {line: lines[line] for line in (*BUILT_IN_LINES, *lines) if line in lines}
 
 
@@ -39,6 +47,14 @@ def cost_by_fate(periods: Iterable[Period]) -> dict[str, float]:
             # Rent and staff are owed before the first node arrives.
             fates["unavailable"] += standing * period.clock_hours
     return fates
+
+
+def energy_kwh(periods: Iterable[Period]) -> float:
+    return sum(
+        period.cost.standing_kw * period.clock_hours
+        + period.cost.kw_per_allocated_gpu * hours_of([period], *ALLOCATED_FATES)
+        for period in periods
+    )
 
 
 def coverage_of(periods: Sequence[Period]) -> dict[str, float]:
@@ -69,11 +85,6 @@ def price(cluster: Cluster, periods: Sequence[Period], ladder: Ladder, fates: It
     digits = coin_digits(cluster.currency)
     lines, exact_fates = cost_by_line(periods), cost_by_fate(periods)
     total = to_coin(sum(lines.values()), digits)
-    energy_kwh = sum(
-        period.cost.standing_kw * period.clock_hours
-        + period.cost.kw_per_allocated_gpu * hours_of([period], *ALLOCATED_FATES)
-        for period in periods
-    )
     return Cost(
         cluster.currency,
         total,
@@ -82,7 +93,7 @@ def price(cluster: Cluster, periods: Sequence[Period], ladder: Ladder, fates: It
             total, dict.fromkeys(fates, 0.0) | {fate: cost for fate, cost in exact_fates.items() if cost}, digits
         ),
         cost_per_gpu_hour(periods, ladder),
-        energy_kwh if "power" in lines else None,
+        energy_kwh(periods) or (0.0 if "power" in lines and any(map(cluster.has_power_cost, cluster.pools)) else None),
     )
 
 
@@ -107,8 +118,11 @@ def explain_costs(context: Context) -> None:
         if cluster.pools:
             context.warn("no_prices")
         return
-    context.warnings += cost_warnings(cluster)
-    if any(map(cluster.has_power_cost, cluster.pools)):
+    is_power_billed = context.actual_costs and context.actual_costs.measured_share.get("power") == 1
+    context.warnings += (
+        one for one in cost_warnings(cluster) if not (is_power_billed and one.code == "power_left_out")
+    )
+    if any(map(cluster.has_power_cost, cluster.pools)) and not is_power_billed:
         context.assume("energy_assumed")
     if any(site.tariff.model_fields_set - {"periods"} for site in cluster.sites.values()):
         context.assume("power_charges_settled")

@@ -15,7 +15,7 @@ _NODE_HOURS_IN_A_SLICE = 400_000
 
 
 def index_nodes(context: Context) -> None:
-    """Make `list_nodes` and `pool_sizes`. A host is the same with or without its domain, and in any case."""
+    """Make `list_nodes` and `pool_sizes`."""
     cluster, workspace = context.cluster, context.workspace
 
     def peak_tflops(gpu: str | None) -> float | None:
@@ -26,9 +26,7 @@ def index_nodes(context: Context) -> None:
 
     pools = ((name, pool.gpus_per_node, peak_tflops(pool.gpu)) for name, pool in cluster.pools.items())
     workspace.create_table("pool_sizes", "pool VARCHAR, gpus_per_node DOUBLE, peak_tflops DOUBLE", pools)
-    workspace.db.execute(r"""
-        CREATE MACRO node_id(node) AS
-            hash(CASE WHEN regexp_full_match(node, '[\d.]+') THEN node ELSE lower(split_part(node, '.', 1)) END);
+    workspace.db.execute("""
         CREATE TABLE list_nodes AS SELECT hash(nodes) AS list_id, node_id(node) AS node_id, size::DOUBLE AS size
         FROM listed_nodes JOIN (SELECT nodes, sum(size) AS size FROM host_terms GROUP BY 1) USING (nodes)""")
 

@@ -45,6 +45,8 @@ class Period:
     watched_gpu_s: float = 0
     logged_gpu_s: float = 0
     effective_gpu_s: float = 0
+    # Its energy comes from a meter reading.
+    is_metered: bool = False
 
     @property
     def clock_hours(self) -> float:
@@ -93,9 +95,9 @@ def fill_periods(context: Context, periods: list[Period], has_capacity: bool) ->
     by_pool = defaultdict(list)
     for index, swept in sorted(_sweep(workspace, periods).items()):
         period = periods[index - 1]
-        _fill_allocated(period, swept, causes[index, "lost"])
+        _fill_allocated(period, swept, causes[index, "lost"], causes[index, "unobserved"].get("leased", 0))
         if has_capacity:
-            _fill_unallocated(period, swept, causes[index, "unavailable"])
+            _fill_unallocated(period, swept, causes[index, "unavailable"], is_only_let=not context.sources)
             by_pool[period.pool].append((period, swept))
     for pool, filled in by_pool.items():
         _absorb_excess(context, pool, filled)
@@ -118,13 +120,15 @@ def _sweep(workspace: Workspace, periods: list[Period]) -> dict[int, dict[str, A
         return dict(itertools.chain.from_iterable(threads.map(sweep_slice, itertools.pairwise(sorted(cuts_s)))))
 
 
-def _fill_allocated(period: Period, swept: dict[str, Any], lost: dict[str, float]) -> None:
+def _fill_allocated(period: Period, swept: dict[str, Any], lost: dict[str, float], leased_s: float) -> None:
     period.queued_gpu_s = swept["queued"]
     period.gpu_s |= {("lost", outcome): gpu_s for outcome, gpu_s in lost.items()}
-    period.gpu_s["unobserved", "no_telemetry"] = max(0, swept["allocated"] - sum(lost.values()))
+    period.gpu_s["unobserved", "no_telemetry"] = max(0, swept["allocated"] - sum(lost.values()) - leased_s)
+    if leased_s:
+        period.gpu_s["unobserved", "leased"] = leased_s
 
 
-def _fill_unallocated(period: Period, swept: dict[str, Any], outages: dict[str, float]) -> None:
+def _fill_unallocated(period: Period, swept: dict[str, Any], outages: dict[str, float], is_only_let: bool) -> None:
     idle = swept["idle_unqueued"] + swept["idle_queued"]
     if not period.is_covered:
         period.gpu_s["no_records", "outside_records"] = idle + swept["unavailable"]
@@ -139,7 +143,7 @@ def _fill_unallocated(period: Period, swept: dict[str, Any], outages: dict[str, 
         period.gpu_s["idle", "nothing_queued"] = swept["idle_unqueued"]
         period.wanted_gpu_s, period.fragmented_gpu_s = swept["idle_wanted"], swept["idle_fragmented"]
     else:
-        period.gpu_s["idle", "queue_unknown"] = idle
+        period.gpu_s["idle", "unsold" if is_only_let else "queue_unknown"] = idle
 
 
 def _absorb_excess(context: Context, pool: str, filled: list[tuple[Period, dict[str, Any]]]) -> None:

@@ -4,7 +4,8 @@ from collections import defaultdict
 
 from goodflops.model import calendar, tariff
 from goodflops.model.cost import CostModel
-from goodflops.statement.periods import ALLOCATED_FATES, Period, hours_of
+from goodflops.statement.money import energy_kwh
+from goodflops.statement.periods import Period
 
 
 def settle_power_charges(costs: CostModel, periods: list[Period]) -> None:
@@ -19,10 +20,7 @@ def settle_power_charges(costs: CostModel, periods: list[Period]) -> None:
         pools = {period.pool for period in some}
         pool_hours = sum(period.clock_hours for period in some)
         month_share = pool_hours / len(pools) / costs.month_hours(some[0].pool, some[0].start_s)
-        kwhs = [
-            p.cost.standing_kw * p.clock_hours + p.cost.kw_per_allocated_gpu * hours_of([p], *ALLOCATED_FATES)
-            for p in some
-        ]
+        kwhs = [energy_kwh([period]) for period in some]
         energy_cost = sum(kwh * period.cost.price_per_kwh for kwh, period in zip(kwhs, some, strict=True))
         # With no meter to read, the peak is taken to be every node busy at once.
         peaks_kw: dict[float, float] = defaultdict(float)

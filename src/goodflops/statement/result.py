@@ -11,6 +11,8 @@ from goodflops.spec.messages import Message
 RUNGS = ("owned", "available", "allocated", "kept", "active", "effective")
 FATES = ("no_records", "unavailable", "idle", "lost", "stalled", "waiting", "active", "unobserved")
 DIMENSIONS = ("account", "user", "partition", "pool", "gpu_type", "job_size")
+# What the cluster file's rules give.
+RULED_DIMENSIONS = ("tenant", "department", "project", "model")
 NO_NAME = "(none)"
 
 Ladder = dict[str, float | None]
@@ -54,6 +56,27 @@ class Cost:
     by_fate: dict[str, float]
     per_gpu_hour: Ladder
     energy_kwh: float | None
+
+
+@dataclass(frozen=True)
+class Meter:
+    """A whole month's readings, beside what the cluster file assumes."""
+
+    month: str
+    site: str | None
+    kwh: float | None
+    it_kwh: float | None
+    assumed_kwh: float | None
+    pue: float | None
+    planned_pue: float | None
+
+
+@dataclass(frozen=True)
+class ActualCosts:
+    # Of each line with a bill, the share that bills make up.
+    measured_share: dict[str, float]
+    meters: list[Meter]
+    is_energy_measured: bool
 
 
 @dataclass(frozen=True)
@@ -145,6 +168,9 @@ class Statement:
     warnings: list[Message] = field(default_factory=list)
     # For the last two rungs, the share of the allocated hours that they cover.
     coverage: dict[str, float] = field(default_factory=dict)
+    actual_costs: ActualCosts | None = None
+    # Of each line, what the allocated hours add.
+    cost_of_use: dict[str, float] = field(default_factory=dict)
 
     @property
     def profit(self) -> float | None:
@@ -183,6 +209,7 @@ class Statement:
             "failure_share": self.attempts.failure_share,
             "wait_seconds": self.attempts.wait_seconds,
             "cost": self.cost and asdict(self.cost),
+            "actual_costs": self.actual_costs and asdict(self.actual_costs),
             "revenue": self.revenue and asdict(self.revenue),
             "profit": self.profit,
             "per_100_of": self.per_100_of,

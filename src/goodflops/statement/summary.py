@@ -2,6 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from goodflops.spec.formats import Money
 from goodflops.spec.messages import Message
@@ -9,9 +10,20 @@ from goodflops.statement import findings, money, totals, usage
 from goodflops.statement.context import Context
 from goodflops.statement.periods import Period, hours_of
 from goodflops.statement.result import FATES, Cost, Ladder, Statement, Step, Window
+from goodflops.statement.revenue import revenue_of
 
 
-def _known_fates(context: Context, periods: Sequence[Period], has_capacity: bool) -> list[str]:
+@dataclass(frozen=True)
+class Swept:
+    periods: list[Period]
+    window: Window
+    # The edges of the timeline's steps.
+    steps_s: list[float]
+    # Those that the input can tell.
+    fates: list[str]
+
+
+def known_fates(context: Context, periods: Sequence[Period], has_capacity: bool) -> list[str]:
     is_known = {
         "no_records": has_capacity,
         "unavailable": has_capacity and context.has_node_events,
@@ -25,17 +37,14 @@ def _known_fates(context: Context, periods: Sequence[Period], has_capacity: bool
     return [fate for fate in FATES if is_known.get(fate)]
 
 
-def summarise(
-    context: Context, periods: list[Period], window: Window, steps_s: list[float], has_capacity: bool
-) -> Statement:
-    fates = _known_fates(context, periods, has_capacity)
+def summarise(context: Context, swept: Swept) -> Statement:
+    periods, window, fates = swept.periods, swept.window, swept.fates
     ladder = totals.ladder(periods, fates)
-    _explain_losses(context)
+    explain_losses(context)
     money.explain_costs(context)
     cost = money.price(context.cluster, periods, ladder, fates)
-    usage.tally_usage(context, periods, window)
     by_outcome, attempts = usage.outcomes(context)
-    revenue = usage.revenue(context)
+    revenue = revenue_of(context, window)
     if cost and revenue and cost.by_fate["no_records"] >= 0.005 * cost.total > 0:
         uncovered, covered_cost = cost.by_fate["no_records"], cost.total - cost.by_fate["no_records"]
         amounts = (Money(amount, cost.currency) for amount in (uncovered, revenue.total - covered_cost))
@@ -49,6 +58,11 @@ def summarise(
         for name, known in (("cost", cost), ("energy", cost and cost.energy_kwh), ("revenue", revenue))
         if known
     }
+    if actual := context.actual_costs:
+        basis |= {f"cost.{line}": "measured" for line, share in actual.measured_share.items() if share == 1}
+        basis |= {"energy": "measured"} if actual.is_energy_measured else {}
+    if revenue and context.has_terms:
+        basis["revenue"] = "measured"
     return Statement(
         name=context.cluster.name,
         window=window,
@@ -58,8 +72,8 @@ def summarise(
         by_outcome=by_outcome,
         attempts=attempts,
         pools=totals.by_pool(context.cluster, periods, fates, cost),
-        breakdown=usage.breakdown(context, cost),
-        timeline=_timeline(context, periods, steps_s, fates),
+        breakdown=usage.breakdown(context, cost, revenue),
+        timeline=_timeline(context, periods, swept.steps_s, fates),
         cost=cost,
         revenue=revenue,
         findings=findings.find(context, periods, window, cost),
@@ -68,12 +82,14 @@ def summarise(
         assumptions=context.assumptions,
         warnings=context.warnings,
         coverage=money.coverage_of(periods),
+        actual_costs=context.actual_costs,
+        cost_of_use=money.cost_of_use(periods),
     )
 
 
-def _explain_losses(context: Context) -> None:
+def explain_losses(context: Context) -> None:
     reliability = context.cluster.reliability
-    if context.has_outcomes and reliability.lost_outcomes:
+    if context.sources and context.has_outcomes and reliability.lost_outcomes:
         is_default = "checkpoint_interval_minutes" not in reliability.model_fields_set
         outcomes = [Message(f"outcome_{outcome}") for outcome in reliability.lost_outcomes]
         interval_s = reliability.checkpoint_interval_minutes * 60

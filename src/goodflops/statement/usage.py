@@ -6,25 +6,26 @@ import unicodedata
 from collections.abc import Sequence
 
 from goodflops.model.finance import without_vat
-from goodflops.model.rounding import apportion, to_coin
+from goodflops.model.rounding import apportion
+from goodflops.spec.cluster import BUILT_IN_LINES
 from goodflops.spec.formats import coin_digits
 from goodflops.spec.records import FAILURES, OUTCOMES
 from goodflops.statement.context import Context
 from goodflops.statement.money import gpu_hour_cost
 from goodflops.statement.periods import ALLOCATED_FATES, Period
-from goodflops.statement.result import DIMENSIONS, NO_NAME, Attempts, Cost, Group, Revenue, Window
+from goodflops.statement.result import DIMENSIONS, NO_NAME, RULED_DIMENSIONS, Attempts, Cost, Group, Revenue, Window
 
 # Each band with its largest job.
 JOB_SIZES = {"<1": 0.999999, "1": 1, "2-4": 4, "5-8": 8, "9-32": 32, "33-128": 128, "129-512": 512, ">512": 1e300}
 _PERCENTILES = (50, 90, 95, 99)
-_RATES = "pool VARCHAR, from_s DOUBLE, to_s DOUBLE, cost DOUBLE, power_cost DOUBLE, price DOUBLE"
+_RATES = "pool VARCHAR, from_s DOUBLE, to_s DOUBLE, cost DOUBLE, power_cost DOUBLE, overhead DOUBLE, price DOUBLE"
 
 
 def tally_usage(context: Context, periods: Sequence[Period], window: Window) -> None:
     """Make the view `held` of attempts in the window, and the table `usage` of their sums."""
     rates = []
     by_pool = sorted(periods, key=lambda period: period.pool)
-    for (pool, cost), alike in itertools.groupby(by_pool, lambda p: (p.pool, gpu_hour_cost(p, "unobserved"))):
+    for (pool, *costs), alike in itertools.groupby(by_pool, lambda period: (period.pool, *_hour_costs(period))):
         run = list(alike)
         price = (
             context.cluster.price_per_gpu_hour(pool)
@@ -36,8 +37,7 @@ def tally_usage(context: Context, periods: Sequence[Period], window: Window) -> 
                 pool,
                 run[0].start_s,
                 run[-1].end_s,
-                cost,
-                _power_cost(run[0]),
+                *costs,
                 price and without_vat(price, context.cluster.tax.vat_on_sales),
             )
         )
@@ -50,14 +50,20 @@ def tally_usage(context: Context, periods: Sequence[Period], window: Window) -> 
     context.workspace.run_script(__file__, "usage.sql")
 
 
-def _power_cost(period: Period) -> float:
-    standing = period.cost.standing.get("power", 0) / period.gpus if period.gpus else 0
-    return standing + period.cost.per_allocated_gpu.get("power", 0)
+def _hour_costs(period: Period) -> tuple[float, float, float]:
+    """Return an allocated hour's cost, the power in that, and the overhead."""
+    lines = {line: amount / period.gpus for line, amount in period.cost.standing.items() if period.gpus}
+    for line, amount in period.cost.per_allocated_gpu.items():
+        lines[line] = lines.get(line, 0) + amount
+    overhead = sum(amount for line, amount in lines.items() if line not in BUILT_IN_LINES)
+    return gpu_hour_cost(period, "unobserved"), lines.get("power", 0), overhead
 
 
-def breakdown(context: Context, cost: Cost | None) -> dict[str, list[Group]]:
+def breakdown(context: Context, cost: Cost | None, revenue: Revenue | None) -> dict[str, list[Group]]:
     groups = {}
-    for dimension in DIMENSIONS:
+    rules = context.cluster.billing.rules
+    ruled = [name for name in RULED_DIMENSIONS[1:] if any(getattr(rule, name) for rule in rules)]
+    for dimension in (*["tenant"] * context.has_terms, *ruled, *DIMENSIONS):
         rows = context.workspace.rows(
             f"""SELECT coalesce("{dimension}", ?), sum(gpu_s) / 3600 AS total, sum(lost_gpu_s) / 3600,
                 sum(attempts), sum(cost)
@@ -72,7 +78,11 @@ def breakdown(context: Context, cost: Cost | None) -> dict[str, list[Group]]:
             Group(name, hours, lost if context.has_outcomes else None, math.ceil(round(attempts, 6)), costs.get(name))
             for name, hours, lost, attempts, _ in rows
         ]
-    groups["job_size"].sort(key=lambda group: JOB_SIZES[group.name])
+    if revenue and context.has_terms:
+        # A commitment is paid for even with no hours.
+        absent = sorted(revenue.by_tenant.keys() - {group.name for group in groups["tenant"]})
+        groups["tenant"] += [Group(name, 0, 0, 0, 0 if cost else None) for name in absent]
+    groups["job_size"].sort(key=lambda group: JOB_SIZES.get(group.name, math.inf))
     if not context.cluster.pools:
         groups["pool"] = []
     _warn_of_look_alikes(context, groups)
@@ -90,32 +100,12 @@ def _warn_of_look_alikes(context: Context, groups: dict[str, list[Group]]) -> No
                 break
 
 
-def revenue(context: Context) -> Revenue | None:
-    cluster = context.cluster
-    if cluster.sales.contracts or any(cluster.sales_value(pool, "price_per_node_month") for pool in cluster.pools):
-        context.warn("only_hourly_revenue")
-    unpriced = [pool for pool in cluster.pools if cluster.price_per_gpu_hour(pool) is None]
-    if not cluster.currency or (len(unpriced) == len(cluster.pools) and cluster.sales.price_per_gpu_hour is None):
-        return None
-    if unpriced:
-        context.assume("pools_not_sold", pools=unpriced)
-    context.assume("revenue_less_lost" if cluster.sales.lost_hours_billed is False else "revenue_at_list_price")
-    if cluster.sales.sold_share is not None:
-        context.assume("sold_share_unused")
-    query = (
-        "SELECT coalesce(account, ?), coalesce(sum(revenue), 0) AS total FROM usage GROUP BY 1 ORDER BY total DESC, 1"
-    )
-    exact, digits = dict(context.workspace.rows(query, NO_NAME)), coin_digits(cluster.currency)
-    total = to_coin(sum(exact.values()), digits)
-    return Revenue(cluster.currency, total, apportion(total, exact, digits))
-
-
 def outcomes(context: Context) -> tuple[dict[str, float], Attempts]:
     query = """
         SELECT outcome, sum(gpu_s) / 3600, round(sum(attempts))::BIGINT, round(sum(ended))::BIGINT
         FROM usage GROUP BY 1"""
     rows = sorted(context.workspace.rows(query), key=lambda row: OUTCOMES.index(row[0]))
-    counts = {outcome: count for outcome, _, count, _ in rows}
+    counts = {outcome: count for outcome, _, count, _ in rows if outcome != "leased"}
     failed = sum(ended for outcome, _, _, ended in rows if outcome in FAILURES) if context.has_outcomes else None
     attempts = Attempts(sum(counts.values()), sum(row[3] for row in rows), failed, counts, _wait_percentiles(context))
     return {outcome: hours for outcome, hours, _, _ in rows}, attempts

@@ -3,5 +3,9 @@ CREATE MACRO overlap_s(start_s, end_s, from_s, to_s) AS CASE
     ELSE 0
 END;
 
+-- A host is the same with or without its domain, and in any case.
+CREATE MACRO node_id(node) AS
+    hash(CASE WHEN regexp_full_match(node, '[\d.]+') THEN node ELSE lower(split_part(node, '.', 1)) END);
+
 CREATE MACRO in_window_s(start_s, end_s) AS
     overlap_s(start_s, end_s, getvariable('window_start_s'), getvariable('window_end_s'));

@@ -13,6 +13,7 @@ _SQL_TYPES = {str: "VARCHAR", float: "DOUBLE", bool: "BOOLEAN"}
 class Table:
     name: str
     row: Any
+    # A table without a key is always written whole.
     key: tuple[str, ...]
     # SQL values, compared in turn. The greater record stays; of two equal ones, the one that was there.
     merit: tuple[str, ...]
@@ -23,6 +24,8 @@ class Table:
     # Scripts for what keys cannot say: one that rewrites the new rows, and one that drops rows which others outdate.
     prepared_by: str | None = None
     superseded_by: str | None = None
+    # Of two different records of equal merit, the new one is taken for a correction.
+    is_correctable: bool = False
 
     @cached_property
     def columns(self) -> dict[str, str]:
@@ -49,7 +52,9 @@ TABLES = {
             ("NOT is_open", "outcome NOT IN ('unknown', 'running')", "end_s", _filled(*observations.Attempt._fields)),
             "end_s",
             "least(submit_s, start_s, end_s)",
+            prepared_by="known_attempts.sql",
             superseded_by="superseded_attempts.sql",
+            is_correctable=True,
         ),
         Table(
             "node_events",
@@ -58,10 +63,11 @@ TABLES = {
             ("coalesce(end_s, 0)", _filled("reason", "gres")),
         ),
         Table("memberships", observations.Membership, ("cluster", "node", "start_s"), ("end_s", "NOT is_open")),
+        # A host is known by its name alone, so that telemetry counts once under whatever cluster it comes.
         Table(
             "gpu_hours",
             observations.GpuHour,
-            ("cluster", "node", "holder", "start_s"),
+            ("node", "holder", "start_s"),
             ("round(observed_gpu_s)", "round(metered_gpu_s)"),
             "start_s",
             superseded_by="superseded_gpu_hours.sql",
@@ -69,18 +75,19 @@ TABLES = {
         Table(
             "signals",
             observations.Signal,
-            ("cluster", "node", "device", "start_s", "kind", "detail"),
+            ("node", "device", "start_s", "kind", "detail"),
             ("round(value, 6)",),
             "start_s",
         ),
         Table(
             "serving_hours",
             observations.ServingHour,
-            ("cluster", "model", "node", "pod", "start_s"),
+            ("model", "node", "pod", "start_s"),
             ("round(output_tokens)", "round(input_tokens)", "round(ttft_count)"),
             "start_s",
         ),
         Table("job_spans", observations.JobSpan, ("cluster", "job_id", "start_s"), ("end_s",), "start_s"),
+        Table("leases", observations.Lease, (), ()),
         Table(
             "coverage",
             observations.Coverage,

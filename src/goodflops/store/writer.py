@@ -53,12 +53,12 @@ def open_ledger(folder: Path, create: bool = False) -> Snapshot:
         names = {path.name for path in folder.glob("[!.]*")} - {"lost+found"}
         if folder.is_file() or (names and MANIFEST not in names):
             raise GoodflopsError("not_a_ledger", str(folder))
-        with _locked(folder):
+        with locked(folder):
             if not (folder / MANIFEST).exists():
                 Snapshot(folder).save()
     if (found := read_snapshot(folder)).format == snapshot.FORMAT:
         return found
-    with _locked(folder):
+    with locked(folder):
         found = read_snapshot(folder)
         while found.format < snapshot.FORMAT:
             if found.format not in snapshot.MIGRATIONS:
@@ -72,10 +72,11 @@ def open_ledger(folder: Path, create: bool = False) -> Snapshot:
 
 
 @contextmanager
-def _locked(folder: Path) -> Iterator[None]:
+def locked(folder: Path) -> Iterator[None]:
+    """Keep other writers out. Whoever holds the lock may take it again."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        with FileLock(folder / _LOCK, timeout=WAIT_S):
+        with FileLock(folder / _LOCK, timeout=WAIT_S, is_singleton=True):
             yield
     except Timeout:
         raise SourceDown("ledger_busy", str(folder), time=WAIT_S) from None
@@ -87,7 +88,8 @@ def _locked(folder: Path) -> Iterator[None]:
 def stage(workspace: Workspace, batch: Batch) -> None:
     """Add a batch's rows to the workspace's `new_` tables, which SQL may fill as well."""
     for name, table in TABLES.items():
-        workspace.db.execute(f"CREATE TABLE IF NOT EXISTS new_{name} AS FROM {table.empty}")
+        if table.key or getattr(batch, name) is not None:
+            workspace.db.execute(f"CREATE TABLE IF NOT EXISTS new_{name} AS FROM {table.empty}")
         if rows := getattr(batch, name):
             relation, path = workspace.write_rows(table.columns, rows)
             # Empty text is read as NULL, which only some columns may be.
@@ -102,11 +104,12 @@ def stage(workspace: Workspace, batch: Batch) -> None:
 def commit(folder: Path, workspace: Workspace) -> dict[str, Counts]:
     """Merge the `new_` tables into the ledger, wholly or not at all. Return the counts of each table that had any."""
     counts = {}
-    with _locked(folder):
+    with locked(folder):
         state = read_snapshot(folder)
         before = dict(state.versions)
         for name, table in TABLES.items():
-            if workspace.row(f"SELECT count(*) FROM new_{name}")[0]:
+            staged = f"new_{name}" if table.key else f"duckdb_tables() WHERE table_name = 'new_{name}'"
+            if workspace.row(f"SELECT count(*) FROM {staged}")[0]:
                 change = merge.plan_change(workspace, state, table)
                 counts[name] = Counts(change.added, change.updated, change.unchanged)
                 if change.dates:
@@ -115,6 +118,19 @@ def commit(folder: Path, workspace: Workspace) -> dict[str, Counts]:
             state.save()
             if abs(time.time() - state.compacted_s) > _KEEP_HOURS * 3600:
                 _compact(state)
+    return counts
+
+
+def rewrite(folder: Path, workspace: Workspace, changes: dict[str, tuple[str, str]]) -> dict[str, int]:
+    """By table, replace the rows that a condition picks with those of a query over them. Return how many it picked."""
+    counts = {}
+    with locked(folder):
+        state = read_snapshot(folder)
+        for name, (where, instead) in changes.items():
+            if (change := merge.plan_rewrite(workspace, state, TABLES[name], where, instead)).dates:
+                _write(workspace, state, TABLES[name], change)
+                counts[name] = change.updated
+        state.save()
     return counts
 
 

@@ -1,5 +1,6 @@
 """A Document as one HTML file that needs nothing from the network."""
 
+from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -8,7 +9,7 @@ from markupsafe import Markup
 
 from goodflops.spec.formats import printable
 from goodflops.views import plotly_figures
-from goodflops.views.document import Document
+from goodflops.views.document import Chart, Document
 from goodflops.views.palette import PALETTE
 from goodflops.views.phrases import Phrases
 
@@ -27,8 +28,9 @@ def _without_control_characters(value: object) -> object:
     return printable(value) if type(value) is str else value
 
 
-def render_html(document: Document) -> str:
-    environment = Environment(
+@cache
+def _environment() -> Environment:
+    return Environment(
         loader=FileSystemLoader(_PAGE),
         autoescape=True,
         undefined=StrictUndefined,
@@ -36,12 +38,20 @@ def render_html(document: Document) -> str:
         lstrip_blocks=True,
         finalize=_without_control_characters,
     )
-    return environment.get_template("page.html").render(
-        document=document,
-        say=Phrases(document.lang, None),
-        palette=PALETTE,
-        kind_of=lambda block: type(block).__name__,
-        figure_of=lambda chart: plotly_figures.figure(chart, document.lang),
-        asset=lambda name: Markup((_PAGE / name).read_text(encoding="utf-8")),
-        plotly_js=_plotly_js(),
+
+
+def render_html(document: Document) -> str:
+    has_charts = any(isinstance(block, Chart) for section in document.sections for block in section.blocks)
+    return (
+        _environment()
+        .get_template("page.html")
+        .render(
+            document=document,
+            say=Phrases(document.lang, None),
+            palette=PALETTE,
+            kind_of=lambda block: type(block).__name__,
+            figure_of=lambda chart: plotly_figures.figure(chart, document.lang),
+            asset=lambda name: Markup((_PAGE / name).read_text(encoding="utf-8")),
+            plotly_js=_plotly_js() if has_charts else "",
+        )
     )

@@ -30,7 +30,8 @@ def report_document(report: Report, lang: Language, most_rows: int) -> Document:
     mappings = [
         say("mapping", file=file.name, columns=", ".join(f"{role}={name}" for role, name in file.columns.items()))
         for file in report.files
-        if file.format in ("csv", "xlsx", "parquet") or (file.format == "fixed_width" and "tres" not in file.columns)
+        if file.format in ("csv", "xlsx", "parquet", "leases")
+        or (file.format == "fixed_width" and "tres" not in file.columns)
     ]
     if mappings:
         blocks.append(Notes(say("table_mappings"), mappings))

@@ -1,6 +1,6 @@
 """The statement's charts."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import datetime
 
 from goodflops.statement.result import Cost, Statement
@@ -14,7 +14,7 @@ _RUNG_COLOURS = {"kept": "unobserved", "active": "active"}
 _STACK = ("active", "unobserved", "waiting", "stalled", "lost", "idle", "unavailable", "no_records")
 
 
-def sankey(statement: Statement, cost: Cost, say: Phrases) -> Sankey:
+def sankey(statement: Statement, cost: Cost, say: Phrases, label: Callable[[str], str]) -> Sankey:
     """Revenue, then what it paid for, the cost that those add up to, and the fates that the cost bought."""
 
     def mark(label: str, value: float, colour: str) -> Mark:
@@ -23,7 +23,7 @@ def sankey(statement: Statement, cost: Cost, say: Phrases) -> Sankey:
     by_line, by_fate = rounded_per_100(statement, cost.by_line), rounded_per_100(statement, cost.by_fate)
     profit = by_line.pop("profit", 0)
     ranked = sorted(((value, name) for name, value in by_line.items() if value > 0), reverse=True)
-    lines = [mark(say.line(name), value, "line") for value, name in ranked]
+    lines = [mark(label(name), value, "line") for value, name in ranked]
     if len(lines) > _MOST_LINES:
         rest = lines[_MOST_LINES - 1 :]
         lines[_MOST_LINES - 1 :] = [mark(say("row_others", count=len(rest)), sum(line.value for line in rest), "line")]

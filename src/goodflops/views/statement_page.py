@@ -8,8 +8,8 @@ from goodflops.spec.formats import Language, Money
 from goodflops.spec.messages import Message
 from goodflops.statement.result import Statement
 from goodflops.views import statement_charts as charts
-from goodflops.views.document import Block, Card, Cards, Document, Figure, Figures, Notes, Section
-from goodflops.views.phrases import UNKNOWN, Phrases
+from goodflops.views.document import Block, Card, Cards, Cell, Document, Figure, Figures, Notes, Section, Table
+from goodflops.views.phrases import UNKNOWN, Phrases, decimal_cell
 from goodflops.views.statement_tables import StatementTables
 
 _FINDINGS_SHOWN = 3
@@ -26,9 +26,14 @@ def statement_document(statement: Statement, lang: Language, most_rows: int) -> 
     sections = [
         *_findings(statement, say),
         *hundred_sections(statement, say, tables),
+        *meter_sections(statement, say),
         Section(say("section_hours"), say("lead_hours") if statement.cost else "", hours),
         Section(say("section_timeline"), say("lead_timeline"), list(charts.timeline(statement, say))),
-        Section(say("section_jobs"), say("lead_jobs"), [_queue_figures(statement, say), tables.outcomes()]),
+        Section(
+            say("section_jobs"),
+            say("lead_jobs"),
+            [_queue_figures(statement, say), tables.outcomes()] if statement.attempts.total else [],
+        ),
         Section(say("section_breakdown"), "", list(tables.breakdowns())),
     ]
     return Document(
@@ -85,10 +90,15 @@ def _key_figures(statement: Statement, say: Phrases) -> list[Figure]:
             if profit is None
             else say("note_loss" if profit < 0 else "note_profit", amount=Money(abs(profit), say.currency))
         )
-        figures.append(Figure(say("figure_revenue"), say.money(statement.revenue.total), note))
-    note = (
-        say("note_energy", kwh=cost.energy_kwh) if cost and cost.energy_kwh else say.of(statement.unknown.get("cost"))
-    )
+        figures.append(
+            Figure(
+                say("figure_billed_revenue" if "tenant" in statement.breakdown else "figure_revenue"),
+                say.money(statement.revenue.total),
+                note,
+            )
+        )
+    code = "note_energy_measured" if statement.basis.get("energy") == "measured" else "note_energy"
+    note = say(code, kwh=cost.energy_kwh) if cost and cost.energy_kwh else say.of(statement.unknown.get("cost"))
     figures.append(Figure(say("figure_cost"), say.money(cost.total if cost else None), note))
     note = say("note_share_of_owned", share=allocated / owned, owned=owned) if owned else ""
     figures.append(Figure(say("figure_allocated"), say.compact(allocated), note))
@@ -123,8 +133,20 @@ def _findings(statement: Statement, say: Phrases) -> list[Section]:
 def hundred_sections(statement: Statement, say: Phrases, tables: StatementTables) -> list[Section]:
     if statement.cost is None or statement.per_100_of is None:
         return []
-    blocks: list[Block] = [charts.sankey(statement, statement.cost, say), *tables.hundred(statement.cost)]
+    blocks: list[Block] = [charts.sankey(statement, statement.cost, say, tables.line), *tables.hundred(statement.cost)]
     return [Section(say(f"section_100_{statement.per_100_of}"), say("lead_100"), blocks)]
+
+
+def meter_sections(statement: Statement, say: Phrases) -> list[Section]:
+    rows = [
+        [Cell(meter.month), Cell(meter.site or UNKNOWN)]
+        + [decimal_cell(kwh, 0) for kwh in (meter.kwh, meter.assumed_kwh, meter.it_kwh)]
+        + [decimal_cell(pue, 3) for pue in (meter.pue, meter.planned_pue)]
+        for meter in (statement.actual_costs.meters if statement.actual_costs else ())
+    ]
+    names = "meter_month", "meter_site", "metered_kwh", "assumed_kwh", "it_kwh", "real_pue", "planned_pue"
+    table = Table("", [say(f"column_{name}") for name in names], rows, text_columns=(0, 1), is_sortable=False)
+    return [Section(say("section_meters"), "", [table])] if rows else []
 
 
 def _queue_figures(statement: Statement, say: Phrases) -> Figures:

@@ -33,9 +33,16 @@ class StatementTables:
     def _header(self, *names: str) -> list[str]:
         return [self.say(f"column_{name}") for name in names]
 
+    def line(self, name: str) -> str:
+        share = self.statement.actual_costs.measured_share.get(name) if self.statement.actual_costs else None
+        if share is None:
+            return self.say.line(name)
+        plain = self.say("power_plain") if name == "power" else self.say.line(name)
+        return self.say("measured_line" if share == 1 else "partly_measured_line", name=plain, share=share)
+
     def hundred(self, cost: Cost) -> list[Table]:
         return [
-            self._hundred_by("line", cost.by_line, self.say.line, lambda line: "line"),
+            self._hundred_by("line", cost.by_line, self.line, lambda line: "line"),
             self._hundred_by(
                 "fate",
                 {fate: amount for fate, amount in cost.by_fate.items() if amount},
@@ -92,7 +99,7 @@ class StatementTables:
 
     def _causes(self, fate: str) -> Iterator[list[Cell]]:
         for cause, hours in self.statement.by_cause[fate].items():
-            if hours and fate not in ("no_records", "active", "unobserved"):
+            if hours and (fate not in ("no_records", "active", "unobserved") or cause == "leased"):
                 cells = [Cell(self.say(f"outcome_{cause}" if fate == "lost" else f"cause_{cause}")), self._hours(hours)]
                 yield [replace(cell, is_minor=True) for cell in (*cells, share_cell(hours, self.whole))]
 
@@ -122,7 +129,7 @@ class StatementTables:
             return [Cell(label), decimal_cell(count, 0), self._hours(hours), share_cell(hours, self.allocated, colour)]
 
         rows = [
-            row(self.say(f"outcome_{outcome}").capitalize(), attempts.by_outcome[outcome], hours, "line")
+            row(self.say(f"outcome_{outcome}").capitalize(), attempts.by_outcome.get(outcome), hours, "line")
             for outcome, hours in sorted(self.statement.by_outcome.items(), key=lambda item: -item[1])
         ]
         total = row(self.say("row_total"), attempts.total, self.allocated, None)
@@ -131,13 +138,15 @@ class StatementTables:
     def breakdowns(self) -> Iterator[Table]:
         for dimension, groups in self.statement.breakdown.items():
             says_nothing = all(group.name == NO_NAME for group in groups) or (dimension == "pool" and len(groups) < 2)
+            tenants = [group.name for group in self.statement.breakdown.get("tenant", ())]
+            says_nothing |= dimension == "account" and tenants == [group.name for group in groups]
             # With pools, the GPU types mostly say the same again.
             if not says_nothing and not (dimension == "gpu_type" and len(groups) <= len(self.statement.pools)):
                 yield self._breakdown(dimension, groups)
 
     def _breakdown(self, dimension: str, groups: list[Group]) -> Table:
         say, cost = self.say, self.statement.cost
-        revenue = self.statement.revenue if dimension == "account" else None
+        revenue = self.statement.revenue if dimension == next(iter(self.statement.breakdown)) else None
 
         def row(label: Cell, some: list[Group], colour: str | None) -> list[Cell]:
             hours = sum(group.gpu_hours for group in some)
@@ -151,7 +160,7 @@ class StatementTables:
                 self._hours(lost),
             ]
             cells += [say.coins(sum(group.cost or 0 for group in some))] if cost else []
-            return cells + ([say.coins(sum(revenue.by_tenant[group.name] for group in some))] if revenue else [])
+            return cells + ([say.coins(sum(revenue.by_tenant.get(one.name, 0) for one in some))] if revenue else [])
 
         shown = len(groups) if len(groups) <= self.most_rows + 1 else self.most_rows
         rows = []

@@ -1,0 +1,1 @@
+"""`goodflops bill`: what each tenant owes, and what the owner earned."""

@@ -1,0 +1,200 @@
+"""`goodflops bill`: a month's bills, on top of those before it."""
+
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from goodflops.billing import margins
+from goodflops.billing.accounts import Account
+from goodflops.billing.closing import close_month, closed_months, read_closed
+from goodflops.billing.month import FreshMonth, work_out
+from goodflops.billing.result import Billing, Said
+from goodflops.ledger.opening import Asked, Records
+from goodflops.ledger.window import zone_of
+from goodflops.model import calendar
+from goodflops.readers.cluster_file import read_cluster
+from goodflops.readers.options import DateOrder, DecimalMark, Progress, ReadOptions
+from goodflops.spec import units
+from goodflops.spec.cluster import UTC, Cluster
+from goodflops.spec.errors import GoodflopsError
+from goodflops.spec.formats import Money, coin_digits
+from goodflops.spec.messages import Message
+from goodflops.statement.result import Clock
+from goodflops.store.writer import locked, open_ledger
+
+
+def bill(
+    *files: str | Path,
+    month: str,
+    cluster: str | Path | None = None,
+    ledger: str | Path | None = None,
+    close: bool = False,
+    audit: str | Path | None = None,
+    overrides: Sequence[str] = (),
+    timezone: str | None = None,
+    assume_complete: bool = False,
+    fields: Sequence[str] = (),
+    columns: Mapping[str, str] | None = None,
+    encoding: str | None = None,
+    date_order: DateOrder | None = None,
+    time_format: str | None = None,
+    decimal: DecimalMark | None = None,
+    sheet: str | None = None,
+    progress: Progress | None = None,
+) -> Billing:
+    """Work out what each tenant owes for a month, from a ledger or from files of leases, jobs and node events.
+
+    The arguments are the command's flags. A month that is closed comes back as it was frozen. Raises `GoodflopsError`
+    for bad input, and wherever a bill would rest on a guess.
+    """
+    for flag, is_given, other, has_other in (
+        ("--close", close, "--ledger", ledger),
+        ("--audit", audit, "--close", close),
+    ):
+        if is_given and not has_other:
+            raise GoodflopsError("needs_key", flag, other=other)
+    index = calendar.month_index(Asked(month=month).on(Clock(UTC)).start_s or 0, UTC)
+    reading = ReadOptions(UTC, tuple(fields), columns or {}, encoding, date_order, time_format, decimal, sheet)
+    records = Records(files, ledger, timezone, replace(reading, progress=progress or reading.progress))
+    folder = Path(ledger) if ledger else None
+    if folder:
+        records.refuse_files_beside_ledger()
+        open_ledger(folder)
+    closed = closed_months(folder) if folder else []
+    if folder and calendar.month_name(index) in closed:
+        frozen = read_closed(folder, calendar.month_name(index), with_jobs=True)
+        ignored = [Said.of(Message("month_is_closed", month=frozen.month))] * bool(
+            close or overrides or timezone or assume_complete
+        )
+        return replace(frozen, warnings=[*ignored, *frozen.warnings])
+    spec = read_cluster(cluster, overrides)
+    if not spec.currency:
+        raise GoodflopsError("bill_needs_cluster")
+    history = [read_closed(folder, name) for name in closed] if folder else []
+    billing, fresh = _Books(records, spec, assume_complete, history).through(index, close)
+    if not (close and folder):
+        return billing
+    with locked(folder):
+        if closed_months(folder) != closed:
+            raise GoodflopsError("closed_meanwhile", str(folder))
+        terms = {"cluster_file": spec.file.data, "leases": fresh.leases}
+        return close_month(folder, billing, terms, Path(audit) if audit else None)
+
+
+def _index_of(month: str) -> int:
+    return int(month[:4]) * 12 + int(month[5:7]) - 1
+
+
+class _Books:
+    """The months that were closed, then drafts of those that lie between them and the one that is asked for."""
+
+    def __init__(self, records: Records, cluster: Cluster, is_complete: bool, closed: list[Billing]) -> None:
+        self.records, self.cluster, self.is_complete, self.closed = records, cluster, is_complete, closed
+        self.zone = (
+            zone_of(cluster, None)[0]
+            if any(site.timezone for site in cluster.sites.values())
+            else zone_of(cluster, records.timezone)[0]
+        )
+        self.warnings: list[Message] = []
+
+    def through(self, last: int, is_closing: bool) -> tuple[Billing, FreshMonth]:
+        first = self._first_open(last, is_closing)
+        history = [month for month in self.closed if first > _index_of(self.closed[-1].month)]
+        again = {month.month: self._work_out(_index_of(month.month), False) for month in history}
+        for index in range(first, last):
+            draft = self._work_out(index, False)
+            history.append(self._billing(index, draft, history, again))
+            again = {}
+            self.warnings += [Message("draft_has_gaps", month=calendar.month_name(index))] * bool(draft.gaps)
+        if first < last:
+            self.warnings.append(Message("earlier_months_open", month=calendar.month_name(first)))
+        fresh = self._work_out(last, True)
+        if fresh.span.end_s > time.time():
+            if is_closing:
+                raise GoodflopsError("month_not_over", "--close", month=calendar.month_name(last))
+            self.warnings.append(Message("month_still_running"))
+        for gap in fresh.gaps if is_closing else ():
+            raise GoodflopsError("month_has_gaps", "--close", reason=gap)
+        return self._billing(last, fresh, history, again), fresh
+
+    def _first_open(self, last: int, is_closing: bool) -> int:
+        """Return the month that the chain of drafts begins with."""
+        stated = self.cluster.billing.first_month
+        for month in self.closed[-1:]:
+            if (month.currency, month.timezone) != (self.cluster.currency, self.zone.key):
+                raise GoodflopsError("closed_otherwise", currency=month.currency, zone=month.timezone)
+        if self.closed:
+            first = _index_of(self.closed[-1].month) + 1
+        else:
+            first = _index_of(f"{stated:%Y-%m}") if stated else last
+        if is_closing and first != last:
+            raise GoodflopsError("close_in_order", "--close", month=calendar.month_name(first))
+        if last < first:
+            self.warnings.append(
+                Message("before_first_month", month=self.closed[0].month if self.closed else calendar.month_name(first))
+            )
+        elif not (self.closed or stated):
+            self._refuse_unknown_balances(last)
+        return min(first, last)
+
+    def _refuse_unknown_balances(self, index: int) -> None:
+        """What was paid or granted before the month may have been used up in months that nobody has billed here."""
+        for key, tenant in self.cluster.tenants.items():
+            dates = [*(one.date for one in tenant.payments), *(one.start for one in tenant.vouchers)]
+            if any(units.epoch_s(date, self.zone) < calendar.month_start_s(index, self.zone) for date in dates):
+                error = GoodflopsError("first_month_unknown", month=calendar.month_name(index))
+                raise self.cluster.placed(error, "tenants", key)
+
+    def _work_out(self, index: int, in_detail: bool) -> FreshMonth:
+        self.records.reading.progress(name := calendar.month_name(index), None)
+        return work_out(self.records, self.cluster, Asked(month=name, is_complete=self.is_complete), in_detail)
+
+    def _billing(self, index: int, fresh: FreshMonth, history: list[Billing], again: dict[str, FreshMonth]) -> Billing:
+        cluster, currency = self.cluster, self.cluster.currency or ""
+        tenants = {*fresh.bills, *(bill.tenant for month in history for bill in month.bills)}.union(
+            *(month.bills for month in again.values())
+        )
+        bills = [Account(cluster, tenant, history).bill(fresh, again) for tenant in sorted(tenants)]
+        bills = [
+            bill
+            for bill in bills
+            if bill.lines
+            or bill.leases
+            or (bill.balance and (bill.balance.closing or bill.balance.opening or bill.balance.payments))
+        ]
+        adjustments = [line for bill in bills for line in bill.lines if line.kind == "adjustment"]
+        if adjustments:
+            months, amount = (
+                sorted({line.reference for line in adjustments if line.reference}),
+                float(sum(line.net for line in adjustments)),
+            )
+            self.warnings.append(
+                Message(
+                    "closed_months_adjusted",
+                    months=months,
+                    amount=Money(amount, currency),
+                    month=calendar.month_name(index),
+                )
+            )
+        split = fresh.split
+        return Billing(
+            month=calendar.month_name(index),
+            start_s=fresh.span.start_s,
+            end_s=fresh.span.end_s,
+            timezone=self.zone.key,
+            currency=currency,
+            name=cluster.name,
+            seller=cluster.billing.seller,
+            bills=bills,
+            tenants=margins.by_tenant(fresh, bills),
+            pools=margins.by_pool(fresh, bills, list(cluster.pools), coin_digits(currency)),
+            cost=fresh.cost,
+            idle_cost=split.borne_by(None, "idle_share") if split else None,
+            overhead_cost=split.borne_by(None, "overhead_share") if split else None,
+            actual_costs=fresh.actual_costs,
+            ending_leases=fresh.endings,
+            assumptions=list(map(Said.of, fresh.assumptions)),
+            warnings=list(map(Said.of, [*self.warnings, *fresh.warnings])),
+            jobs=fresh.jobs,
+        )

@@ -1,0 +1,71 @@
+"""Closed months, in the ledger's folder `bills`. A month is closed once its JSON file is there, and never changes."""
+
+import hashlib
+import json
+import os
+from dataclasses import replace
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from goodflops.billing.result import Billing, stored_form
+from goodflops.spec.errors import GoodflopsError
+from goodflops.store import audit
+
+_FOLDER = "bills"
+
+
+def closed_months(ledger: Path) -> list[str]:
+    return sorted(path.stem for path in (ledger / _FOLDER).glob("[0-9][0-9][0-9][0-9]-[0-9][0-9].json"))
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+def _canonical(value: Any) -> bytes:
+    return json.dumps(value, sort_keys=True).encode()
+
+
+def read_closed(ledger: Path, month: str, with_jobs: bool = False) -> Billing:
+    path = ledger / _FOLDER / f"{month}.json"
+    try:
+        stored = json.loads(path.read_bytes())
+        jobs = path.with_suffix(".parquet").read_bytes() if with_jobs else b""
+        is_whole = _digest(_canonical(stored["billing"])) == stored["billing_sha256"]
+        if not is_whole or (with_jobs and _digest(jobs) != stored["jobs_sha256"]):
+            raise ValueError("SHA-256")
+        return replace(stored_form().validate_python(stored["billing"]), jobs=jobs)
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise GoodflopsError("closed_month_damaged", str(path), reason=str(error).partition("\n")[0][:200]) from None
+
+
+def close_month(ledger: Path, billing: Billing, terms: dict[str, Any], trail: Path | None) -> Billing:
+    """The caller holds the ledger's lock. `terms` are the prices and rules, kept for whoever asks later."""
+    closed = replace(billing, closed_at=datetime.now(UTC).isoformat(timespec="seconds"))
+    content = stored_form().dump_python(closed, mode="json", exclude={"jobs"})
+    digests = {"billing_sha256": _digest(_canonical(content)), "jobs_sha256": _digest(billing.jobs)}
+    path = ledger / _FOLDER / f"{billing.month}.json"
+    path.parent.mkdir(exist_ok=True)
+    _write(path.with_suffix(".parquet"), billing.jobs)
+    _write(
+        draft := path.with_suffix(".new"),
+        json.dumps({**digests, "billing": content, **terms}, ensure_ascii=False, indent=1).encode(errors="replace"),
+    )
+    # No month may be closed without its entry.
+    facts = {
+        "month": billing.month,
+        "bills": len(billing.bills),
+        "revenue": str(billing.revenue),
+        "currency": billing.currency,
+    }
+    audit.record(trail or ledger / audit.IN_A_LEDGER, "close_month", **facts, **digests)
+    draft.replace(path)
+    return read_closed(ledger, billing.month, with_jobs=True)
+
+
+def _write(path: Path, content: bytes) -> None:
+    with path.open("wb") as file:
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())

@@ -1,0 +1,95 @@
+"""Splits a month's cost among the tenants, idle time and overhead, so that the parts sum to it exactly."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from decimal import Decimal
+from fractions import Fraction
+from typing import NamedTuple
+
+from goodflops.model.rounding import rounded, split_exactly
+from goodflops.spec.cluster import BUILT_IN_LINES
+from goodflops.spec.formats import coin_digits
+from goodflops.statement.context import Context
+from goodflops.statement.money import cost_by_line
+from goodflops.statement.periods import Period
+from goodflops.statement.result import Cost
+
+
+class Part(NamedTuple):
+    # None for what no tenant bears.
+    tenant: str | None
+    # chargeback, idle_share or overhead_share.
+    kind: str
+    pool: str | None
+
+
+@dataclass(frozen=True)
+class CostSplit:
+    parts: dict[Part, Decimal]
+    pools: dict[str, Decimal]
+    full_costs: dict[str, Decimal]
+
+    def borne_by(self, tenant: str | None, *kinds: str) -> Decimal:
+        own = (
+            amount
+            for part, amount in self.parts.items()
+            if part.tenant == tenant and part.kind in (kinds or [part.kind])
+        )
+        return sum(own, Decimal(0))
+
+
+class _Use(NamedTuple):
+    tenant: str
+    pool: str
+    hours: float
+    cost: float
+    overhead: float
+
+
+def split_cost(context: Context, periods: list[Period], cost: Cost) -> CostSplit:
+    """Overhead is the monthly costs. The rest follows the hours, and that of the hours that nobody held is idle."""
+    rules, digits = context.cluster.billing, coin_digits(cost.currency)
+    query = "SELECT tenant, pool, sum(gpu_s) / 3600, sum(cost), sum(overhead) FROM usage GROUP BY ALL ORDER BY ALL"
+    uses = [use for use in map(_Use._make, context.workspace.rows(query)) if use.hours]
+    exact = {Part(use.tenant, "chargeback", use.pool): use.cost - use.overhead for use in uses}
+    pools, overhead = {}, 0.0
+    for pool in context.cluster.pools:
+        lines = cost_by_line([period for period in periods if period.pool == pool])
+        own = [use for use in uses if use.pool == pool]
+        direct = sum(amount for line, amount in lines.items() if line in BUILT_IN_LINES)
+        idle = max(0, direct - sum(use.cost - use.overhead for use in own))
+        exact |= {
+            Part(tenant, "idle_share", pool): idle * share for tenant, share in _shares(own, rules.spread_idle).items()
+        }
+        pools[pool] = sum(lines.values())
+        overhead += pools[pool] - direct
+    exact |= {
+        Part(tenant, "overhead_share", None): overhead * share
+        for tenant, share in _shares(uses, rules.spread_overhead).items()
+    }
+    full: dict[str, float] = defaultdict(float)
+    for use in uses:
+        full[use.tenant] += use.cost
+
+    def to_coins(amounts: list[float]) -> list[Decimal]:
+        return split_exactly(rounded(_steady(cost.total), digits), list(map(_steady, amounts)), digits)
+
+    return CostSplit(
+        dict(zip(exact, to_coins([*exact.values()]), strict=True)),
+        dict(zip(pools, to_coins([*pools.values()]), strict=True)),
+        {tenant: rounded(_steady(amount), digits) for tenant, amount in full.items()},
+    )
+
+
+def _steady(amount: float) -> Fraction:
+    """The last digits of a sum depend on its order, and must not move a coin between two runs."""
+    return Fraction(f"{amount:.5f}")
+
+
+def _shares(uses: list[_Use], rule: str) -> dict[str | None, float]:
+    weights: dict[str | None, float] = defaultdict(float)
+    for use in uses if rule != "no" else ():
+        weight = use.hours if rule == "by_hours" else use.cost - use.overhead
+        weights[use.tenant] = 1 if rule == "evenly" else weights[use.tenant] + weight
+    whole = sum(weights.values())
+    return {tenant: weight / whole for tenant, weight in weights.items()} if whole else {None: 1}

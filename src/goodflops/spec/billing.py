@@ -1,0 +1,201 @@
+"""Who the tenants are, and the terms on which they are billed. Numbers here are decimal, and cannot be ranges."""
+
+import re
+import unicodedata
+from collections.abc import Callable
+from datetime import datetime
+from decimal import Decimal
+from typing import Annotated, Any, Self, TypeVar
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from goodflops.spec import fields, units
+from goodflops.spec.fields import Moment, Section, Several, Switch, Text, refuse
+from goodflops.spec.outlook import Vat
+from goodflops.spec.records import OUTAGE_CAUSES
+
+# What a rule may look at, and what it may say.
+MATCHED = ("account", "namespace", "queue", "user", "cluster", "labels")
+ASSIGNED = ("tenant", "department", "project", "model")
+
+
+def name_key(name: str) -> str:
+    """A typed name is the same in either case, in full width, and with other spaces."""
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+
+
+def _exact(check: Callable[[str], float]) -> Callable[[str], Decimal]:
+    def parse(text: str) -> Decimal:
+        check(text)
+        return units.parse_decimal(text)
+
+    return parse
+
+
+def _signed(text: str) -> float:
+    return fields.large_amount(re.sub(r"^\s*-", "", text))
+
+
+def _month(text: str) -> datetime:
+    moment = units.parse_moment(text)
+    return moment if moment == datetime.fromisoformat(f"{moment:%Y-%m}-01") else refuse("not_a_month", value=text)
+
+
+Price = Annotated[Decimal, fields.from_text(_exact(fields.amount))]
+Sum = Annotated[Decimal, fields.from_text(_exact(fields.large_amount))]
+SignedSum = Annotated[Decimal, fields.from_text(_exact(_signed))]
+Share = Annotated[Decimal, fields.from_text(_exact(fields.share))]
+Spread = Annotated[str, fields.keyword("no", "by_hours", "by_cost", "evenly")]
+Item = TypeVar("Item")
+OneOrMore = Annotated[tuple[Item, ...], BeforeValidator(lambda value: value if isinstance(value, list) else [value])]
+
+
+class Dated(Section):
+    """Holds from `start` until just before `end`, for one pool or for all."""
+
+    pool: Text | None = None
+    start: Moment | None = None
+    end: Moment | None = None
+
+    @model_validator(mode="after")
+    def _in_order(self) -> Self:
+        if self.start and self.end and self.end.replace(tzinfo=None) <= self.start.replace(tzinfo=None):
+            refuse("ends_before_start", "end")
+        return self
+
+
+class DatedPrice(Dated):
+    price_per_gpu_hour: Price | None = None
+    price_per_node_month: Sum | None = None
+
+    @model_validator(mode="after")
+    def _has_a_price(self) -> Self:
+        if self.price_per_gpu_hour is None and self.price_per_node_month is None:
+            refuse("missing_key", "price_per_gpu_hour")
+        return self
+
+
+class Discount(Dated):
+    share: Share
+    applies_to: Annotated[str, fields.keyword("all", "hours", "leases")] = "all"
+
+    @classmethod
+    def shorthand(cls, value: str) -> dict[str, str]:
+        return {"share": value}
+
+
+class Commitment(Dated):
+    """So many hours a month are paid for, used or not."""
+
+    start: Moment
+    gpu_hours: Sum
+    price_per_gpu_hour: Price
+    overage_per_gpu_hour: Price | None = None
+
+
+class Tier(Section):
+    below: Share
+    credit: Share
+
+
+class ServiceLevel(Dated):
+    availability: Share | None = None
+    # Times the rent of the downtime past what `availability` allows.
+    credit_factor: Price = Decimal(1)
+    tiers: OneOrMore[Tier] = ()
+    # A leased node is often drained only to keep the scheduler off it.
+    counts: Several[Annotated[str, fields.keyword(*OUTAGE_CAUSES[:-1])]] = ("down",)
+
+    @classmethod
+    def shorthand(cls, value: str) -> dict[str, str]:
+        return {"availability": value}
+
+    @model_validator(mode="after")
+    def _one_form(self) -> Self:
+        self.require(credit_factor="availability")
+        if self.tiers and self.availability is not None:
+            refuse("either_or", "tiers", other="availability")
+        if not self.tiers and self.availability is None:
+            refuse("missing_key", "availability")
+        return self
+
+
+class Payment(Section):
+    date: Moment
+    # A refund is negative.
+    amount: SignedSum
+
+
+class Voucher(Section):
+    """Serves the months that it touches."""
+
+    amount: Sum
+    start: Moment
+    end: Moment | None = None
+
+
+class Terms(Section):
+    """A tenant's own replace those of `billing`. Only prices add to them."""
+
+    in_house: Switch = False
+    prices: OneOrMore[DatedPrice] = ()
+    discount: OneOrMore[Discount] = ()
+    service_level: OneOrMore[ServiceLevel] = ()
+    fault_hours_billed: Switch = True
+
+    @model_validator(mode="after")
+    def _nothing_said_twice(self) -> Self:
+        for key in ("prices", "discount", "service_level"):
+            seen: set[tuple[Any, ...]] = set()
+            for index, item in enumerate(getattr(self, key)):
+                about = item.model_fields_set & {"price_per_gpu_hour", "price_per_node_month"}
+                if isinstance(item, Discount):
+                    about = {"hours", "leases"} if item.applies_to == "all" else {item.applies_to}
+                if seen & (own := {(item.pool, item.start, what) for what in about or [key]}):
+                    refuse("terms_twice", key, index)
+                seen |= own
+        return self
+
+
+class Tenant(Terms):
+    # On its bills. Leases and rules may use it in place of the key.
+    name: Text | None = None
+    vat: Vat | None = None
+    commitment: OneOrMore[Commitment] = ()
+    payments: OneOrMore[Payment] = ()
+    vouchers: OneOrMore[Voucher] = ()
+    opening_balance: SignedSum = Decimal(0)
+
+
+class Rule(Section):
+    account: Several[Text] = ()
+    namespace: Several[Text] = ()
+    queue: Several[Text] = ()
+    user: Several[Text] = ()
+    cluster: Several[Text] = ()
+    labels: dict[str, Text] = Field(default_factory=dict)
+    tenant: Text | None = None
+    department: Text | None = None
+    project: Text | None = None
+    model: Text | None = None
+
+    @model_validator(mode="after")
+    def _says_something(self) -> Self:
+        for keys in (MATCHED, ASSIGNED):
+            if not any(getattr(self, key) for key in keys):
+                refuse("rule_needs", keys=keys)
+        for key in ASSIGNED:
+            for source in re.findall(r"\{(.*?)\}", getattr(self, key) or ""):
+                if source not in MATCHED[:-1] and not source.startswith("labels."):
+                    refuse("rule_placeholder", key, value=source)
+        return self
+
+
+class Billing(Terms):
+    seller: Text | None = None
+    first_month: Annotated[datetime, fields.from_text(_month)] | None = None
+    rules: OneOrMore[Rule] = ()
+    # None is yes, for ends that are plain dates.
+    lease_last_day_counts: Switch | None = None
+    spread_idle: Spread = "no"
+    spread_overhead: Spread = "no"

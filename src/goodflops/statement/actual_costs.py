@@ -1,0 +1,85 @@
+"""Puts the bills that were really paid in place of the assumed lines. The assumed ones still say when and for whom."""
+
+from collections import defaultdict
+from pathlib import Path
+
+from goodflops.model import calendar
+from goodflops.model.cost import CostModel
+from goodflops.spec.cluster import BUILT_IN_LINES
+from goodflops.statement.context import Context
+from goodflops.statement.money import cost_by_line, energy_kwh
+from goodflops.statement.periods import Period
+from goodflops.statement.result import ActualCosts, Meter
+
+
+def apply_actual_costs(context: Context, costs: CostModel, periods: list[Period]) -> None:
+    """A window that holds part of a month bears that part of its bills."""
+    cluster = context.cluster
+    if not (cluster.actual_costs and context.clock.is_dated):
+        return
+    # Most statements have no such table.
+    from goodflops.readers.actual_costs import read_actual_costs
+
+    months = defaultdict(list)
+    for period in periods:
+        months[calendar.month_index(period.start_s, costs.zones[period.pool])].append(period)
+    measured: dict[str, float] = defaultdict(float)
+    meters = []
+    for row in read_actual_costs(Path(cluster.actual_costs), cluster):
+        if not (some := [period for period in months.get(row.month, ()) if period.pool in row.pools]):
+            continue
+        share = sum(p.clock_hours / costs.month_hours(p.pool, p.start_s) for p in some) / len(row.pools)
+        assumed_kwh = energy_kwh(some)
+        if row.amount is not None:
+            _replace_line(some, row.line, row.amount * share)
+            measured[row.line] += row.amount * share
+        elif row.kwh is not None and assumed_kwh:
+            _replace_line(some, "power", cost_by_line(some)["power"] * row.kwh * share / assumed_kwh)
+        if row.kwh is not None:
+            _replace_energy(some, row.kwh * share, assumed_kwh)
+        if row.kwh is not None or row.it_kwh is not None:
+            sites = {cluster.site_name(pool): cluster.site_of(pool).pue for pool in row.pools}
+            site, planned = next(iter(sites.items())) if len(sites) == 1 else (None, None)
+            pue = row.kwh / row.it_kwh if row.kwh and row.it_kwh else None
+            meters.append(
+                Meter(
+                    calendar.month_name(row.month), site, row.kwh, row.it_kwh, assumed_kwh / share or None, pue, planned
+                )
+            )
+    totals = cost_by_line(periods)
+    shares = {line: round(amount / totals[line], 9) if totals[line] else 1 for line, amount in measured.items()}
+    if shares or meters:
+        powered = [period.is_metered for period in periods if energy_kwh([period])]
+        context.actual_costs = ActualCosts(shares, meters, bool(powered) and all(powered))
+        context.assume("actual_costs_rule")
+    if new := [line for line in shares if line not in (*BUILT_IN_LINES, *cluster.monthly_costs)]:
+        context.warn("actual_lines_new", names=new)
+
+
+def _gpu_hours(periods: list[Period]) -> list[float]:
+    """Return the weights of a cost that nothing was assumed for."""
+    hours = [period.gpus * period.clock_hours for period in periods]
+    return hours if any(hours) else [period.clock_hours for period in periods]
+
+
+def _replace_line(periods: list[Period], line: str, amount: float) -> None:
+    assumed, weights = cost_by_line(periods).get(line), _gpu_hours(periods)
+    whole = sum(weights)
+    for period, weight in zip(periods, weights, strict=True):
+        if assumed:
+            period.cost.standing[line] *= amount / assumed
+            period.cost.per_allocated_gpu[line] *= amount / assumed
+        else:
+            period.cost.standing[line] = amount * weight / whole / period.clock_hours
+
+
+def _replace_energy(periods: list[Period], kwh: float, assumed_kwh: float) -> None:
+    weights = _gpu_hours(periods)
+    whole = sum(weights)
+    for period, weight in zip(periods, weights, strict=True):
+        period.is_metered = True
+        if assumed_kwh:
+            period.cost.standing_kw *= kwh / assumed_kwh
+            period.cost.kw_per_allocated_gpu *= kwh / assumed_kwh
+        else:
+            period.cost.standing_kw = kwh * weight / whole / period.clock_hours

@@ -1,0 +1,51 @@
+-- A job that touches a leased node is cut into a row for each of its nodes, and keeps the time in which that is not let.
+CREATE TABLE let_lists AS
+SELECT nodes, listed_nodes.node, let, pool, start_s, end_s
+FROM listed_nodes JOIN leased_nodes ON node_id(listed_nodes.node) = node_id(leased_nodes.node)
+WHERE in_window_s(start_s, end_s) > 0;
+
+CREATE TABLE job_nodes AS
+WITH touched AS (
+    SELECT holdings.rowid AS id, holdings.* FROM holdings
+    SEMI JOIN (SELECT DISTINCT nodes, pool, start_s, end_s FROM let_lists) AS lets
+        ON holdings.nodes = lets.nodes AND holdings.pool = lets.pool
+        AND holdings.start_s < lets.end_s AND holdings.end_s > lets.start_s
+)
+SELECT touched.* REPLACE (node AS nodes, gpus / count(*) OVER (PARTITION BY id) AS gpus)
+FROM touched JOIN listed_nodes USING (nodes) LEFT JOIN node_pools USING (node)
+WHERE NOT spans_pools OR coalesce(node_pool, pool) = pool;
+
+CREATE TABLE leased_jobs AS
+SELECT let, owner, sum(gpus * in_window_s(greatest(jobs.start_s, lets.start_s), least(jobs.end_s, lets.end_s))) AS gpu_s,
+    coalesce(sum(gpus * in_window_s(greatest(lost_from_s, lets.start_s), least(jobs.end_s, lets.end_s)))
+        FILTER (lost_from_s IS NOT NULL), 0) AS lost_gpu_s
+FROM job_nodes AS jobs JOIN (SELECT DISTINCT * EXCLUDE (nodes) FROM let_lists) AS lets ON jobs.nodes = lets.node GROUP BY ALL;
+
+DELETE FROM holdings WHERE rowid IN (SELECT id FROM job_nodes);
+INSERT INTO holdings BY NAME
+WITH spans AS (SELECT DISTINCT node, start_s, end_s FROM let_lists),
+gaps AS (
+    SELECT node, coalesce(lag(end_s) OVER (PARTITION BY node ORDER BY start_s), '-inf'::DOUBLE) AS from_s, start_s AS to_s FROM spans
+    UNION ALL SELECT node, max(end_s), 'inf'::DOUBLE FROM spans GROUP BY node
+),
+pieces AS (
+    SELECT job_nodes.*, greatest(start_s, from_s) AS piece_start_s, least(end_s, to_s) AS piece_end_s
+    FROM job_nodes LEFT JOIN gaps ON nodes = node WHERE piece_start_s < piece_end_s
+)
+SELECT * EXCLUDE (id, piece_start_s, piece_end_s) REPLACE (
+    weight / count(*) OVER (PARTITION BY id) AS weight, false AS spans_pools,
+    CASE WHEN piece_start_s = start_s THEN queued_s END AS queued_s,
+    CASE WHEN lost_from_s < piece_end_s THEN greatest(lost_from_s, piece_start_s) END AS lost_from_s,
+    piece_start_s AS dequeued_s, piece_start_s AS start_s, piece_end_s AS end_s)
+FROM pieces;
+
+INSERT INTO holdings BY NAME
+SELECT pool, let AS owner, tenant AS account, 'leased' AS outcome, node AS nodes, gpus, 0 AS weight, false AS spans_pools,
+    false AS is_unused, false AS is_open, start_s AS dequeued_s, start_s, end_s
+FROM leased_nodes WHERE in_window_s(start_s, end_s) > 0;
+
+CREATE TABLE lone_nodes AS
+SELECT nodes FROM job_nodes UNION SELECT node FROM leased_nodes WHERE node IS NOT NULL EXCEPT SELECT nodes FROM host_terms;
+INSERT INTO host_terms SELECT nodes, nodes, 0, 1 FROM lone_nodes;
+INSERT INTO host_names SELECT nodes, nodes FROM lone_nodes;
+DROP TABLE job_nodes;

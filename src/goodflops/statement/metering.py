@@ -1,0 +1,121 @@
+"""What each tenant used and is charged, month by month."""
+
+import re
+from collections import defaultdict
+from dataclasses import dataclass
+from fractions import Fraction
+from itertools import pairwise
+
+from goodflops.model import calendar
+from goodflops.model.charges import Metered, Month, Priced, Tariff, price_month
+from goodflops.model.leases import Let, place_of
+from goodflops.model.spans import joined
+from goodflops.spec.records import OUTAGE_CAUSES
+from goodflops.statement.context import Context
+from goodflops.statement.result import Window
+
+OWNERS_FAULTS = ("node_fail", "boot_fail")
+# An administrator takes a node out of the scheduler to hand it to its tenant.
+_HANDED_OVER = re.compile(r"(?i)\b(leased?|rent(ed|al)?|let to)\b|出租|租给|租用|租赁|已租")
+_DOUBTFUL_DOWN_SHARE = 0.5
+
+
+@dataclass(frozen=True)
+class Charged:
+    """One tenant's month. An in-house tenant has no lines here."""
+
+    tariff: Tariff
+    month: Month
+    priced: Priced
+    # Each of its leases, with the downtime that counts: a node, a start and an end.
+    outages: dict[Let, list[tuple[str, float, float]]]
+
+
+def months_of(context: Context, window: Window) -> list[Month]:
+    zone = context.billing_zone
+    indices = range(calendar.month_index(window.start_s, zone) + 1, calendar.month_index(window.end_s - 1e-3, zone) + 1)
+    edges_s = window.start_s, *(calendar.month_start_s(index, zone) for index in indices), window.end_s
+    return [Month(*span, zone) for span in pairwise(edges_s)]
+
+
+def charge_tenants(context: Context, window: Window) -> list[Charged]:
+    """Also makes the view `billed`, of the jobs with their tenants and the moment from which they are not billed."""
+    cluster, months = context.cluster, months_of(context, window)
+    names = {name for (name,) in context.workspace.rows("SELECT DISTINCT tenant FROM usage")} | cluster.tenants.keys()
+    tariffs = {name: Tariff(cluster, name, context.billing_zone) for name in sorted(names)}
+    usage, outages = _metered(context, tariffs, months), _outages(context)
+    lets = defaultdict(list)
+    for let in context.lets:
+        lets[let.tenant].append(let)
+    charged = []
+    for name, tariff in tariffs.items():
+        for month in months:
+            running = (let for let in lets[name] if let.start_s < month.end_s and let.end_s > month.start_s)
+            down = {let: _downtime(context, tariff, let, month, outages) for let in running}
+            down_s = {let: sum(end_s - start_s for _, start_s, end_s in own) for let, own in down.items()}
+            used = [one for one in usage[name] if month.start_s <= one.start_s < month.end_s]
+            priced = Priced() if tariff.terms.in_house else price_month(tariff, month, used, down_s)
+            charged.append(Charged(tariff, month, priced, down))
+    if not context.sources and any(line.kind == "commitment" for one in charged for line in one.priced.lines):
+        context.warn("commitment_without_jobs")
+    return charged
+
+
+def _metered(context: Context, tariffs: dict[str, Tariff], months: list[Month]) -> dict[str, list[Metered]]:
+    workspace = context.workspace
+    pieces = (
+        (name, *piece)
+        for name, tariff in tariffs.items()
+        for month in months
+        for piece in tariff.pieces(month.start_s, month.end_s)
+    )
+    workspace.create_table("term_spans", "tenant VARCHAR, from_s DOUBLE, to_s DOUBLE", pieces)
+    paying = {name: tariff.terms for name, tariff in tariffs.items() if not tariff.terms.in_house}
+    workspace.set_variables(
+        owners_faults=list(OWNERS_FAULTS),
+        spared_faults=[name for name, terms in paying.items() if not terms.fault_hours_billed],
+        spared_losses=list(paying) * (context.cluster.sales.lost_hours_billed is False),
+    )
+    workspace.db.execute("""
+        CREATE VIEW billed AS SELECT *, CASE WHEN list_contains(getvariable('spared_losses')::VARCHAR[], tenant)
+            OR (list_contains(getvariable('spared_faults')::VARCHAR[], tenant)
+                AND list_contains(getvariable('owners_faults'), outcome))
+            THEN lost_from_s END AS unbilled_from_s
+        FROM held JOIN owners USING (owner)""")
+    # Whole microseconds add up the same in any order.
+    rows = workspace.rows("""
+        SELECT tenant, pool, from_s, to_s,
+            sum(round(1e6 * gpus * overlap_s(start_s, end_s, from_s, to_s))::HUGEINT) AS used,
+            sum(round(1e6 * gpus * overlap_s(unbilled_from_s, end_s, from_s, to_s))::HUGEINT)
+        FROM billed JOIN term_spans USING (tenant) GROUP BY ALL HAVING used > 0""")
+    usage = defaultdict(list)
+    for tenant, pool, from_s, to_s, used, unbilled in rows:
+        hours = (Fraction(gpu_us, 3600 * 10**6) for gpu_us in (used - unbilled, unbilled))
+        usage[tenant].append(Metered(pool, from_s, to_s, *hours))
+    return usage
+
+
+def _outages(context: Context) -> dict[str, list[tuple[str, float, float]]]:
+    rows = context.workspace.rows("""
+        SELECT lets.node, rank, start_s, coalesce(end_s, 'inf'), reason FROM listed_events
+        JOIN (SELECT DISTINCT node FROM leased_nodes) AS lets ON node_id(lets.node) = node_id(listed_events.node)""")
+    outages = defaultdict(list)
+    for node, rank, start_s, end_s, reason in rows:
+        if not _HANDED_OVER.search(reason or ""):
+            outages[node].append((OUTAGE_CAUSES[rank], start_s, end_s))
+    return outages
+
+
+def _downtime(
+    context: Context, tariff: Tariff, let: Let, month: Month, events: dict[str, list[tuple[str, float, float]]]
+) -> list[tuple[str, float, float]]:
+    level, found = tariff.service_level(let, month), []
+    start_s, end_s = month.clip(let.start_s, let.end_s)
+    for node in let.nodes:
+        counted = ((a, b) for cause, a, b in events.get(node, ()) if cause in (level.counts if level else ["down"]))
+        found += [(node, *span) for span in joined((max(a, start_s), min(b, end_s)) for a, b in counted)]
+    if level and not (context.has_node_events and let.nodes):
+        context.warn_once("downtime_unknown")
+    elif level and sum(b - a for _, a, b in found) > _DOUBTFUL_DOWN_SHARE * let.count * (end_s - start_s):
+        context.warn("lease_mostly_down", place=place_of(let.row))
+    return found

@@ -1,0 +1,47 @@
+"""The files of a month's billing: two for each tenant, and the owner's."""
+
+import hashlib
+import re
+import unicodedata
+from collections.abc import Iterator
+from pathlib import Path
+
+from goodflops.billing.result import Billing
+from goodflops.spec.formats import Language
+from goodflops.spec.workspace import open_workspace, quoted
+from goodflops.views import html
+from goodflops.views.bill_exports import focus_csv, lines_csv
+from goodflops.views.bill_page import Heading, bill_document
+from goodflops.views.bill_workbook import bill_workbook
+from goodflops.views.billing_page import billing_document
+
+TENANTS_FOLDER = "tenants"
+_LONGEST_NAME = 50
+
+
+def file_stem(month: str, tenant: str) -> str:
+    """Keep only letters and digits. Any other name gains a digest, so that no two meet, even where case is ignored.
+
+    >>> file_stem("2026-11", "星河科技"), file_stem("2026-11", "../Acme")
+    ('2026-11-星河科技', '2026-11-Acme.e7eb7adc')
+    """
+    kept = re.sub(r"[^\w-]+", "_", unicodedata.normalize("NFKC", tenant)).strip("_")[:_LONGEST_NAME]
+    is_plain = kept == tenant == tenant.casefold()
+    return f"{month}-{kept}" + (
+        "" if is_plain else "." + hashlib.sha256(tenant.encode(errors="replace")).hexdigest()[:8]
+    )
+
+
+def billing_files(billing: Billing, lang: Language) -> Iterator[tuple[Path, str | bytes]]:
+    """Yield each file's place in the folder, and its content."""
+    heading = Heading.of(billing)
+    with open_workspace() as workspace:
+        (path := workspace.scratch_file()).write_bytes(billing.jobs)
+        query = f"SELECT * EXCLUDE (tenant) FROM read_parquet({quoted(path)}) WHERE tenant = ?"
+        for bill in billing.bills:
+            jobs, stem = workspace.rows(query, bill.tenant), file_stem(billing.month, bill.tenant)
+            yield Path(TENANTS_FOLDER, f"{stem}.html"), html.render_html(bill_document(heading, bill, jobs, lang))
+            yield Path(TENANTS_FOLDER, f"{stem}.xlsx"), bill_workbook(heading, bill, jobs, lang)
+    yield Path(f"{billing.month}-lines.csv"), lines_csv(billing, lang)
+    yield Path(f"{billing.month}-focus.csv"), focus_csv(billing)
+    yield Path(f"{billing.month}-owner.html"), html.render_html(billing_document(billing, lang, html.MOST_ROWS))

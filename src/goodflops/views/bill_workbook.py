@@ -1,0 +1,125 @@
+"""A tenant's statement of account as a workbook, with all its jobs. Text is always written as text."""
+
+import io
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Any
+
+import xlsxwriter
+
+from goodflops.billing.result import Bill
+from goodflops.spec.formats import Language, printable
+from goodflops.views.bill_page import JOB_COLUMNS, BillTables, Heading
+from goodflops.views.document import Cell, Table
+
+_ROWS_IN_A_SHEET = 1_000_000
+_JOB_WIDTHS = (16, 28, 14, 16, 12, 12, 8, 19, 19, 12, 12)
+
+
+class _Writer:
+    def __init__(self, book: Any, tables: BillTables) -> None:
+        self.book, self.tables, self.say = book, tables, tables.say
+        self._formats: dict[tuple[tuple[str, object], ...], Any] = {}
+
+    def style(self, **look: object) -> Any:
+        key = tuple(look.items())
+        return self._formats.get(key) or self._formats.setdefault(key, self.book.add_format(look))
+
+    def sheet(self, name: str, widths: Sequence[int]) -> Any:
+        sheet = self.book.add_worksheet(name)
+        sheet.set_paper(9)
+        sheet.set_landscape()
+        sheet.fit_to_pages(1, 0)
+        for index, width in enumerate(widths):
+            sheet.set_column(index, index, width)
+        return sheet
+
+    def header(self, sheet: Any, row: int, names: Sequence[str], text_columns: Sequence[int]) -> None:
+        for column, name in enumerate(names):
+            align = "left" if column in text_columns else "right"
+            sheet.write_string(
+                row, column, name, self.style(bold=True, font_color="#ffffff", bg_color="#22344f", align=align)
+            )
+
+    def cell(self, sheet: Any, row: int, column: int, cell: Cell, **look: object) -> None:
+        if cell.value is None:
+            sheet.write_string(row, column, printable(cell.text), self.style(**look))
+            return
+        decimals = len(cell.text.rstrip("%").partition(".")[2])
+        pattern = "#,##0" + f".{'0' * decimals}" * bool(decimals) + "%" * cell.text.endswith("%")
+        sheet.write_number(row, column, cell.value, self.style(num_format=pattern, **look))
+
+    def table(self, sheet: Any, row: int, table: Table) -> int:
+        """Return the first row after it."""
+        if table.title:
+            sheet.write_string(row, 0, table.title, self.style(bold=True))
+        self.header(sheet, row := row + bool(table.title), table.header, table.text_columns)
+        for index, cells in enumerate([*table.rows, *table.footer]):
+            look: dict[str, object] = {"bold": True, "top": 1} if index >= len(table.rows) else {}
+            for column, cell in enumerate(cells):
+                self.cell(sheet, row + 1 + index, column, cell, **look)
+        return row + len(table.rows) + len(table.footer) + 2
+
+    def write_statement(self) -> None:
+        tables, say = self.tables, self.say
+        sheet = self.sheet(say("sheet_bill"), (44, 16, 26, 14, 14, 14, 18))
+        title = say("title_bill", month=tables.heading.month) + f" · {say('badge_draft')}" * (
+            not tables.heading.is_closed
+        )
+        sheet.write_string(0, 0, title, self.style(bold=True, font_size=15))
+        sheet.write_string(1, 0, printable(tables.bill.name), self.style(bold=True, font_size=12))
+        sheet.write_string(2, 0, tables.subtitle())
+        row = 4
+        for table in (tables.lines(), *tables.balance()):
+            row = self.table(sheet, row, table)
+        if (left := tables.bill.vouchers_left) is not None:
+            sheet.write_string(row, 0, say("figure_vouchers_left"))
+            self.cell(sheet, row, 1, tables.coins(left))
+            row += 2
+        for index, note in enumerate([*tables.notes(), "", say("bill_signatures")]):
+            sheet.merge_range(row + index, 0, row + index, 6, "", self.style())
+            sheet.write_string(row + index, 0, note, self.style(text_wrap=True, valign="top"))
+            sheet.set_row(row + index, 15 * (1 + len(note.encode()) // 150))
+        if detail := [*tables.leases(), *tables.usage()]:
+            sheet, row = self.sheet(say("section_bill_detail"), (24, 24, 26, *[15] * 8)), 0
+            for table in detail:
+                row = self.table(sheet, row, table)
+
+    def write_jobs(self, jobs: Sequence[Sequence[Any]]) -> None:
+        zone, moment, hours = (
+            self.tables.heading.clock.zone,
+            self.style(num_format="yyyy-mm-dd hh:mm:ss"),
+            self.style(num_format="0.0000"),
+        )
+        outcomes = {outcome: self.say(f"outcome_{outcome}") for outcome in {job[5] for job in jobs}}
+        for first in range(0, len(jobs), _ROWS_IN_A_SHEET):
+            number = f" {first // _ROWS_IN_A_SHEET + 1}" * bool(first)
+            sheet = self.sheet(self.say("section_bill_jobs") + number, _JOB_WIDTHS)
+            self.header(sheet, 0, self.tables.header(*JOB_COLUMNS), range(6))
+            sheet.freeze_panes(1, 0)
+            for row, job in enumerate(jobs[first : first + _ROWS_IN_A_SHEET], 1):
+                for column, text in enumerate((*job[:5], outcomes[job[5]])):
+                    if text:
+                        sheet.write_string(row, column, text if text.isprintable() else printable(text))
+                sheet.write_number(row, 6, job[6])
+                for column in (7, 8):
+                    offset = datetime.fromtimestamp(job[column], zone).utcoffset()
+                    # Spreadsheets count days from the end of 1899.
+                    sheet.write_number(
+                        row, column, 25569 + (job[column] + (offset.total_seconds() if offset else 0)) / 86400, moment
+                    )
+                sheet.write_number(row, 9, job[9], hours)
+                if job[10]:
+                    sheet.write_number(row, 10, job[10], hours)
+
+
+def bill_workbook(heading: Heading, bill: Bill, jobs: Sequence[Sequence[Any]], lang: Language) -> bytes:
+    content = io.BytesIO()
+    # A large table is written row by row, which a small one need not pay a temporary file for.
+    with xlsxwriter.Workbook(content, {"constant_memory": True} if len(jobs) > 50_000 else {"in_memory": True}) as book:
+        # With today's date in it, a closed bill would not come out the same.
+        book.set_properties({"created": datetime.fromtimestamp(heading.end_s, heading.clock.zone).replace(tzinfo=None)})
+        writer = _Writer(book, BillTables(heading, bill, lang))
+        writer.write_statement()
+        writer.write_jobs(jobs)
+    return content.getvalue()

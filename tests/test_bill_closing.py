@@ -1,0 +1,189 @@
+"""Closed months, adjustments and balances, and what must add up in any month."""
+
+import json
+import random
+import shutil
+from decimal import Decimal
+
+import pytest
+from bills import FOUR_NODES, bill, bill_of, leases, lines, total
+from helpers import ROOT, codes
+from ledgers import add, at_s, attempt
+
+import goodflops
+from goodflops.spec.observations import Coverage, NodeEvent
+
+DAY = 24
+SEPTEMBER, OCTOBER = -61 * DAY, -31 * DAY
+
+
+def ledger_of(files, *attempts, **rows):
+    covered = [Coverage("c", kind, "slurm", at_s(SEPTEMBER), at_s(30 * DAY)) for kind in ("jobs", "node_events")]
+    add(folder := files.folder / "ledger", attempts=list(attempts), **{"coverage": covered} | rows)
+    return folder
+
+
+def test_a_closed_month_stays_and_what_changes_is_an_adjustment_once(files):
+    ledger = ledger_of(files, attempt("1", SEPTEMBER, SEPTEMBER + 10), attempt("2", OCTOBER, OCTOBER + 1))
+    terms = "tax: {vat_on_sales: {rate: 10%, included: no}}\nsales: {price_per_gpu_hour: PRICE}\n"
+    terms += "tenants: {a1: {payments: [{date: 2026-09-05, amount: 500}, LATE]}}"
+    first, later = (
+        terms.replace("PRICE", "2").replace(", LATE", ""),
+        terms.replace("PRICE", "3").replace("LATE", "{date: 2026-09-30, amount: 7}"),
+    )
+    september = bill(files, terms=first, ledger=ledger, month="2026-09", close=True)
+    ledger_of(
+        files, attempt("late", SEPTEMBER + 20, SEPTEMBER + 25), attempt("new", SEPTEMBER, SEPTEMBER + 1, account="b")
+    )
+
+    draft = bill(files, terms=later, ledger=ledger)
+    october = bill(files, terms=later, ledger=ledger, month="2026-10", close=True)
+    november = bill(files, terms=later, ledger=ledger)
+
+    assert goodflops.bill(ledger=ledger, month="2026-09").to_dict() == september
+    # 120 hours at 3, less the 160 that were billed.
+    assert lines(october, "a1") == [("usage", "24.00"), ("adjustment", "200.00")]
+    assert (lines(october, "b"), bill_of(october, "a1")["lines"][1]["quantity"]) == ([("adjustment", "24.00")], "40")
+    assert bill_of(october, "a1")["balance"] == {
+        "opening": "324.00",
+        "payments": [],
+        "corrections": "7.00",
+        "closing": "84.60",
+    }
+    assert (lines(november, "a1"), november["bills"], "earlier_months_open" in codes(draft)) == (
+        [],
+        draft["bills"],
+        True,
+    )
+    trail = [json.loads(line) for line in (ledger / "audit.jsonl").read_text().splitlines()]
+    assert [(entry["action"], entry["month"]) for entry in trail] == [
+        ("close_month", "2026-09"),
+        ("close_month", "2026-10"),
+    ]
+    assert json.loads((ledger / "bills" / "2026-09.json").read_text())["cluster_file"]["sales"] == {
+        "price_per_gpu_hour": "2"
+    }
+
+
+def test_a_voucher_lasts_over_months_and_is_refunded_as_a_voucher(files):
+    ledger = ledger_of(files, attempt("1", SEPTEMBER, SEPTEMBER + 10), attempt("2", 0, 20))
+    terms = "tenants: {a1: {vouchers: {amount: 200, start: 2026-09-01}}}\nsales: {price_per_gpu_hour: %s}"
+    september = bill(files, terms=terms % 2, ledger=ledger, month="2026-09", close=True)
+
+    october, november = (bill(files, terms=terms % 1, ledger=ledger, month=month) for month in ("2026-10", "2026-11"))
+
+    assert [bill_of(month, "a1")["vouchers_left"] for month in (september, october, november)] == [
+        "40.00",
+        "120.00",
+        "0.00",
+    ]
+    assert lines(october, "a1") == [("adjustment", "-80.00"), ("voucher", "80.00")]
+    assert bill_of(november, "a1")["total"] == "40.00"
+
+
+def test_what_cannot_be_closed(files):
+    ledger = ledger_of(files, attempt("1", OCTOBER, OCTOBER + 1))
+
+    def refusal(month, **options):
+        with pytest.raises(goodflops.GoodflopsError) as caught:
+            bill(files, terms="sales: {price_per_gpu_hour: 2}", ledger=ledger, month=month, close=True, **options)
+        return caught.value.code
+
+    assert (refusal("2026-08"), refusal("2150-01", assume_complete=True)) == ("month_has_gaps", "month_not_over")
+    assert not (ledger / "audit.jsonl").exists()
+    bill(files, ledger=ledger, month="2026-09", close=True, audit=files.folder / "trail")
+    assert (refusal("2026-11"), refusal("2026-08")) == ("close_in_order",) * 2
+    assert "month_is_closed" in codes(bill(files, ledger=ledger, month="2026-09", close=True))
+    assert len((files.folder / "trail").read_text().splitlines()) == 1
+    frozen = ledger / "bills" / "2026-09.json"
+    frozen.write_text(frozen.read_text().replace("23040", "23041"))
+    assert refusal("2026-10") == "closed_month_damaged"
+
+
+def test_the_closed_month_of_version_1_comes_out_the_same(files):
+    ledger = shutil.copytree(ROOT / "tests" / "data" / "ledger-v1", files.folder / "ledger")
+    result = goodflops.bill(ledger=ledger, month="2026-10").to_dict()
+
+    assert (lines(result, "星河"), result["closed_at"][:4]) == ([("lease", "3100.00")], "2026")
+    assert bill_of(result, "星河")["balance"]["closing"] == "714.00"
+
+
+def random_terms(rng):
+    def price():
+        return f"{rng.uniform(0.5, 9):.3f}"
+
+    def vat():
+        return f"{{rate: {rng.choice([6, 13])}%, included: {rng.choice(['yes', 'no'])}}}"
+
+    idle, overhead = rng.choices(["no", "by_hours", "by_cost", "evenly"], k=2)
+    start = f"start: 2026-10-{rng.randint(1, 28)}"
+    return f"""
+monthly_costs: {{staff: {rng.randint(1, 9999)}}}
+tax: {{vat_on_sales: {vat()}}}
+sales: {{price_per_gpu_hour: {price()}}}
+billing: {{spread_idle: {idle}, spread_overhead: {overhead}, service_level: 99.9%, fault_hours_billed: no}}
+tenants:
+  t0: {{in_house: yes}}
+  t1: {{discount: {rng.randint(1, 30)}%, vat: {vat()}, prices: {{price_per_gpu_hour: {price()}, {start}}}}}
+  t2: {{commitment: {{gpu_hours: {rng.randint(1, 900)}, price_per_gpu_hour: {price()}, {start}}}}}
+"""
+
+
+def random_jobs(rng, name):
+    return [
+        attempt(
+            f"{name}{index}",
+            start := rng.uniform(OCTOBER, 600),
+            start + rng.uniform(0.1, 90),
+            rng.choice([1 / 7, 0.5, 1]),
+            f"n{rng.randint(1, 4)}",
+            account=f"t{rng.randint(0, 3)}",
+            outcome=rng.choice(["completed", "node_fail"]),
+        )
+        for index in range(25)
+    ]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_bills_sum_to_revenue_costs_to_cost_and_adjustments_to_a_fresh_calculation(files, seed):
+    rng = random.Random(seed)
+    cluster = FOUR_NODES.replace('"n[1-4]"', '"n[1-3]"').replace(
+        "1}}", "1.1}, b: {nodes: n4, gpus_per_node: 8, rent_per_node_month: 777}}"
+    )
+    ledger = ledger_of(files, *random_jobs(rng, "early"))
+    sheet = leases(f"t1,n[3-4],2026-10-{rng.randint(1, 28)},2026-11-{rng.randint(1, 28)},{rng.uniform(999, 9999):.2f}")
+    goodflops.ingest(files.save(sheet, "leases"), ledger=ledger)
+    closed = bill(files, cluster=cluster, terms=random_terms(rng), ledger=ledger, month="2026-10", close=True)
+    ledger_of(
+        files,
+        *random_jobs(rng, "late"),
+        node_events=[NodeEvent("c", "n3", at_s(-50), at_s(rng.uniform(0, 50)), "down")],
+    )
+    terms = random_terms(rng)
+
+    november = bill(files, cluster=cluster, terms=terms, ledger=ledger)
+    shutil.rmtree(ledger / "bills")
+    fresh = bill(files, cluster=cluster, terms=terms, ledger=ledger, month="2026-10")
+    statement = goodflops.report(ledger=ledger, cluster=files.folder / "cluster.yaml", month="2026-10").to_dict()
+
+    for month in (closed, november, fresh):
+        customers = [one for one in month["bills"] if not one["is_in_house"]]
+        cost = Decimal(str(month["cost"]["total"]))
+        assert (
+            total(customers, "net")
+            == total(month["tenants"], "revenue")
+            == total(month["pools"], "revenue")
+            == Decimal(month["revenue"])
+        )
+        assert total(month["tenants"], "cost") + Decimal(month["idle_cost"]) + Decimal(month["overhead_cost"]) == cost
+        assert total(month["pools"], "cost") == cost
+        for one in month["bills"]:
+            assert total(one["lines"], "amount") == Decimal(one["total" if one["includes_vat"] else "net"])
+    assert (statement["revenue"]["total"], statement["cost"]["total"]) == (
+        float(fresh["revenue"]),
+        fresh["cost"]["total"],
+    )
+    for one in fresh["bills"]:
+        billed = [line for own in closed["bills"] if own["tenant"] == one["tenant"] for line in own["lines"]]
+        billed += [line for line in bill_of(november, one["tenant"])["lines"] if line["kind"] == "adjustment"]
+        assert (total(billed, "net"), total(billed, "vat")) == (Decimal(one["net"]), Decimal(one["vat"]))
