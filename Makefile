@@ -4,13 +4,16 @@ BIN := .venv/bin
 # These need other programs: Slurm, Prometheus, Kubernetes, Chromium and LibreOffice.
 LAB_TESTS := tests/lab tests/test_browser.py tests/test_plan_workbook.py
 
-.PHONY: demo test test-lab lint benchmark constraints
+.PHONY: demo test test-slow test-lab lint benchmark constraints
 
 demo: .venv/.installed
 	$(BIN)/goodflops demo --out out/demo
 
 test: .venv/.installed-test
-	$(BIN)/pytest -q -n auto --maxprocesses 4 $(addprefix --ignore ,$(LAB_TESTS))
+	$(BIN)/pytest -q -n auto --maxprocesses 4 -m "not slow" $(addprefix --ignore ,$(LAB_TESTS))
+
+test-slow: .venv/.installed-test
+	$(BIN)/pytest -q -n auto --maxprocesses 4 -m slow
 
 test-lab: .venv/.installed-test
 	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile $(LAB_TESTS)

@@ -27,6 +27,7 @@ def test_a_very_long_name_within_the_limit(files):
     assert files.report(sacct(job(JobName="x|" * 100 + "x" * (limits.LINE_BYTES // 2))))["gpu_hours"]["allocated"] == 1
 
 
+@pytest.mark.slow
 def test_a_file_that_expands_too_far(files, monkeypatch):
     monkeypatch.setattr(limits, "COMPRESSION_ALLOWANCE_BYTES", limits.MIB)
 
@@ -98,6 +99,7 @@ def samples():
 
 
 @pytest.mark.parametrize("name", samples())
+@pytest.mark.slow
 def test_damaged_files_never_crash_and_what_is_read_adds_up(files, name):
     rng = random.Random(name)
     patches = [

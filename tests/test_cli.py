@@ -90,6 +90,7 @@ def test_names_stay_text_on_the_terminal(run, files):
     assert not {"\x1b", "\x07"} & set(shown)
 
 
+@pytest.mark.slow
 def test_the_demo_follows_the_locale_is_repeatable_and_says_it_is_synthetic(run, tmp_path):
     chinese = run("demo", "--out", "zh", LC_ALL="zh_CN.UTF-8", PYTHONUTF8="1")
     result = json.loads(run("demo", "--out", "en", "--json").stdout)

@@ -115,6 +115,7 @@ def test_every_flag_of_estimate_is_in_its_page():
 
 
 @pytest.mark.parametrize("page", ["estimate.md", "fabric.md", "quickstart.zh-CN.md"])
+@pytest.mark.slow
 def test_the_estimates_of_the_manual_run_and_their_keys_are_in_the_reference(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("goodflops.estimate.scaling.SIZES", (64,))

@@ -78,6 +78,7 @@ def busiest_of(sources, targets, spines):
     return max(Counter([*zip(sources, spines, strict=True), *zip(targets + 1000, spines, strict=True)]).values())
 
 
+@pytest.mark.slow
 def test_planned_paths_are_as_good_as_any_by_brute_force(monkeypatch):
     random, solved = numpy.random.default_rng(1), []
     solve = planned_paths._solved

@@ -82,6 +82,7 @@ def replica():
 
 
 @pytest.mark.parametrize("rate", [1, 4])
+@pytest.mark.slow
 def test_random_arrivals_wait_as_in_a_simulated_server(replica, rate):
     draw, arrivals = random.Random(0), [0]
     while len(arrivals) < 3000:

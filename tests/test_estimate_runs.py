@@ -169,6 +169,7 @@ def test_calibration_overwrites_no_other_file(files):
 
 @needs_shared
 @pytest.mark.parametrize(("purpose", "name", "target"), [("train", "training", 0.15), ("infer", "inference", 0.25)])
+@pytest.mark.slow
 def test_sources_that_were_left_out_meet_the_target_and_the_saved_constants_are_the_fit(purpose, name, target):
     saved = published_constants(purpose)
     start, names = type(saved)(), [name for name in type(saved).model_fields if name not in ("runs", "band")]

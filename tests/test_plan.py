@@ -189,6 +189,7 @@ def test_ranges_give_seeded_percentiles_and_a_tornado(plan):
     assert "shards_per_gpu" in message(result, "ranges_unused")
 
 
+@pytest.mark.slow
 def test_each_end_of_any_range_equals_a_plan_with_that_value():
     model = goodflops.plan(QUOTE_A, draws=100).model
     keys = [key for key in model.run().sheet.used if "job_sizes" not in key]

@@ -27,6 +27,7 @@ def assert_shown_or_refused(*files, overrides):
 
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("names", ["reference", "quote-b", "in-house", "rent", "in-house rent"])
+@pytest.mark.slow
 def test_extreme_values(names):
     paths, rng = [EXAMPLES / f"{name}.yaml" for name in names.split()], random.Random(names)
     keys = list(goodflops.plan(paths[-1], draws=100).model.inputs.values)
@@ -36,6 +37,7 @@ def test_extreme_values(names):
         )
 
 
+@pytest.mark.slow
 def test_damaged_quotes(files):
     rng = random.Random(1)
     for _ in range(ROUNDS // 2):

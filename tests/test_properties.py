@@ -76,6 +76,7 @@ def exact_sum(amounts):
 
 
 @pytest.mark.parametrize("seed", range(12))
+@pytest.mark.slow
 def test_fates_equal_a_count_made_hour_by_hour(files, seed, monkeypatch):
     monkeypatch.setattr(periods, "_ATTEMPTS_IN_A_SLICE", 10 if seed % 2 else 1000)
     case = random_case(seed)
@@ -101,6 +102,7 @@ def test_fates_equal_a_count_made_hour_by_hour(files, seed, monkeypatch):
 
 
 @pytest.mark.parametrize("seed", range(100, 112))
+@pytest.mark.slow
 def test_it_adds_up_and_adjacent_windows_sum_to_the_whole(files, seed):
     case, rng = random_case(seed), random.Random(seed)
     start, middle, end = FIRST - rng.uniform(0, 50), rng.uniform(FIRST, LAST), LAST + rng.uniform(-1, 50)
@@ -147,6 +149,7 @@ def assert_adds_up(result):
 
 
 @given(st.integers(0, 10**13), st.lists(st.floats(0.001, 1e9), min_size=1, max_size=12))
+@pytest.mark.slow
 def test_apportioned_coins_sum_exactly_and_none_is_off_by_a_coin(coins, weights):
     parts = apportion(coins / 100, dict(enumerate(weights)), 2)
 

@@ -11,7 +11,7 @@ from pytest import approx
 
 import goodflops
 
-pytestmark = needs_shared
+pytestmark = [needs_shared, pytest.mark.slow]
 SLURM, TRACES = SHARED / "data" / "slurm", SHARED / "data" / "traces"
 
 

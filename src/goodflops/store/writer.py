@@ -88,8 +88,9 @@ def locked(folder: Path) -> Iterator[None]:
 def stage(workspace: Workspace, batch: Batch) -> None:
     """Add a batch's rows to the workspace's `new_` tables, which SQL may fill as well."""
     for name, table in TABLES.items():
-        if table.key or getattr(batch, name) is not None:
-            workspace.db.execute(f"CREATE TABLE IF NOT EXISTS new_{name} AS FROM {table.empty}")
+        workspace.db.execute(f"CREATE TABLE IF NOT EXISTS new_{name} AS FROM {table.empty}")
+        if not table.key and getattr(batch, name) is not None:
+            workspace.set_variables(**{f"replaces_{name}": True})
         if rows := getattr(batch, name):
             relation, path = workspace.write_rows(table.columns, rows)
             # Empty text is read as NULL, which only some columns may be.
@@ -108,8 +109,8 @@ def commit(folder: Path, workspace: Workspace) -> dict[str, Counts]:
         state = read_snapshot(folder)
         before = dict(state.versions)
         for name, table in TABLES.items():
-            staged = f"new_{name}" if table.key else f"duckdb_tables() WHERE table_name = 'new_{name}'"
-            if workspace.row(f"SELECT count(*) FROM {staged}")[0]:
+            staged = f"count(*) FROM new_{name}" if table.key else f"getvariable('replaces_{name}')"
+            if workspace.row(f"SELECT {staged}")[0]:
                 change = merge.plan_change(workspace, state, table)
                 counts[name] = Counts(change.added, change.updated, change.unchanged)
                 if change.dates:
