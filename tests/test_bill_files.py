@@ -27,6 +27,7 @@ AWKWARD = [
     "case-q",
     "甲/乙\\丙",
     "{=1+1}",
+    "<r><t>bold</t></r>",
 ]
 FOCUS_MANDATORY = """BilledCost BillingAccountId BillingAccountName BillingCurrency BillingPeriodEnd BillingPeriodStart
     ChargeCategory ChargeClass ChargeDescription ChargePeriodEnd ChargePeriodStart ContractedCost EffectiveCost
@@ -107,6 +108,16 @@ def test_no_tenants_file_holds_anothers_name_and_no_name_becomes_a_formula_marku
         assert path.read_bytes() == (again / path.relative_to(out)).read_bytes()
     for row in (row for path in out.glob("*.csv") for row in rows_of(path)):
         assert [cell for cell in row.values() if re.match(r"[=+@]|-\D", cell)] == []
+
+
+def test_several_processes_write_the_same_files(tmp_path, monkeypatch):
+    flags = EXAMPLE / "leases.csv", EXAMPLE / "jobs.csv", "--cluster", EXAMPLE / "cluster.yaml"
+    run(tmp_path / "one", *flags)
+    monkeypatch.setattr("goodflops.views.bill_files._JOBS_FOR_PROCESSES", 0)
+    run(tmp_path / "many", *flags)
+
+    one, many = ([path.read_bytes() for path in sorted(tmp_path.glob(f"{name}/tenants/*"))] for name in ("one", "many"))
+    assert (len(one), one == many) == (6, True)
 
 
 def test_files_of_an_earlier_run_are_pointed_out(tmp_path):

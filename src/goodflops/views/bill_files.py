@@ -3,10 +3,14 @@
 import hashlib
 import re
 import unicodedata
+from collections import deque
 from collections.abc import Iterator
+from concurrent.futures import Future, ProcessPoolExecutor, ThreadPoolExecutor
+from multiprocessing import get_context
 from pathlib import Path
+from typing import Any
 
-from goodflops.billing.result import Billing
+from goodflops.billing.result import Bill, Billing
 from goodflops.spec.formats import Language
 from goodflops.spec.workspace import open_workspace, quoted
 from goodflops.views import html
@@ -17,6 +21,7 @@ from goodflops.views.billing_page import billing_document
 
 TENANTS_FOLDER = "tenants"
 _LONGEST_NAME = 50
+_JOBS_FOR_PROCESSES = 50_000
 
 
 def file_stem(month: str, tenant: str) -> str:
@@ -37,11 +42,28 @@ def billing_files(billing: Billing, lang: Language) -> Iterator[tuple[Path, str 
     heading = Heading.of(billing)
     with open_workspace() as workspace:
         (path := workspace.scratch_file()).write_bytes(billing.jobs)
-        query = f"SELECT * EXCLUDE (tenant) FROM read_parquet({quoted(path)}) WHERE tenant = ?"
-        for bill in billing.bills:
-            jobs, stem = workspace.rows(query, bill.tenant), file_stem(billing.month, bill.tenant)
-            yield Path(TENANTS_FOLDER, f"{stem}.html"), html.render_html(bill_document(heading, bill, jobs, lang))
-            yield Path(TENANTS_FOLDER, f"{stem}.xlsx"), bill_workbook(heading, bill, jobs, lang)
+        jobs = f"read_parquet({quoted(path)})"
+        is_large = workspace.row(f"SELECT count(*) FROM {jobs}")[0] > _JOBS_FOR_PROCESSES
+        # Writing workbooks takes most of the time, and is all Python.
+        with (
+            ProcessPoolExecutor(workspace.threads, get_context("spawn")) if is_large else ThreadPoolExecutor(1) as pool
+        ):
+            running: deque[Future[list[tuple[Path, str | bytes]]]] = deque()
+            for bill in billing.bills:
+                own = workspace.rows(f"SELECT * EXCLUDE (tenant) FROM {jobs} WHERE tenant = ?", bill.tenant)
+                running.append(pool.submit(_tenant_files, heading, bill, own, lang))
+                if len(running) > 2 * workspace.threads:
+                    yield from running.popleft().result()
+            for future in running:
+                yield from future.result()
     yield Path(f"{billing.month}-lines.csv"), lines_csv(billing, lang)
     yield Path(f"{billing.month}-focus.csv"), focus_csv(billing)
     yield Path(f"{billing.month}-owner.html"), html.render_html(billing_document(billing, lang, html.MOST_ROWS))
+
+
+def _tenant_files(heading: Heading, bill: Bill, jobs: list[Any], lang: Language) -> list[tuple[Path, str | bytes]]:
+    stem = file_stem(heading.month, bill.tenant)
+    return [
+        (Path(TENANTS_FOLDER, f"{stem}.html"), html.render_html(bill_document(heading, bill, jobs, lang))),
+        (Path(TENANTS_FOLDER, f"{stem}.xlsx"), bill_workbook(heading, bill, jobs, lang)),
+    ]

@@ -16,6 +16,12 @@ _ROWS_IN_A_SHEET = 1_000_000
 _JOB_WIDTHS = (16, 28, 14, 16, 12, 12, 8, 19, 19, 12, 12)
 
 
+def _text(text: str) -> str:
+    """XlsxWriter takes a string between these tags for markup of its own."""
+    text = text if text.isprintable() else printable(text)
+    return f"{text} " if text.endswith("</r>") else text
+
+
 class _Writer:
     def __init__(self, book: Any, tables: BillTables) -> None:
         self.book, self.tables, self.say = book, tables, tables.say
@@ -43,7 +49,7 @@ class _Writer:
 
     def cell(self, sheet: Any, row: int, column: int, cell: Cell, **look: object) -> None:
         if cell.value is None:
-            sheet.write_string(row, column, printable(cell.text), self.style(**look))
+            sheet.write_string(row, column, _text(cell.text), self.style(**look))
             return
         decimals = len(cell.text.rstrip("%").partition(".")[2])
         pattern = "#,##0" + f".{'0' * decimals}" * bool(decimals) + "%" * cell.text.endswith("%")
@@ -67,7 +73,7 @@ class _Writer:
             not tables.heading.is_closed
         )
         sheet.write_string(0, 0, title, self.style(bold=True, font_size=15))
-        sheet.write_string(1, 0, printable(tables.bill.name), self.style(bold=True, font_size=12))
+        sheet.write_string(1, 0, _text(tables.bill.name), self.style(bold=True, font_size=12))
         sheet.write_string(2, 0, tables.subtitle())
         row = 4
         for table in (tables.lines(), *tables.balance()):
@@ -100,7 +106,7 @@ class _Writer:
             for row, job in enumerate(jobs[first : first + _ROWS_IN_A_SHEET], 1):
                 for column, text in enumerate((*job[:5], outcomes[job[5]])):
                     if text:
-                        sheet.write_string(row, column, text if text.isprintable() else printable(text))
+                        sheet.write_string(row, column, _text(text))
                 sheet.write_number(row, 6, job[6])
                 for column in (7, 8):
                     offset = datetime.fromtimestamp(job[column], zone).utcoffset()

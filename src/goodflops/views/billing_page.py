@@ -48,7 +48,7 @@ class _Tables:
     def header(self, first: str, *names: str) -> list[str]:
         return [self.say(f"dimension_{first}"), *(self.say(f"column_{name}") for name in names)]
 
-    def _margin_row(self, label: str, some: Sequence[Margin]) -> list[Cell]:
+    def _margin_row(self, label: str, some: Sequence[Margin], is_unborne: bool = False) -> list[Cell]:
         revenue, chargeback = (
             sum((getattr(row, key) for row in some), Decimal(0)) for key in ("revenue", "chargeback")
         )
@@ -57,6 +57,8 @@ class _Tables:
         share = float(margin / revenue) if margin is not None and revenue > 0 else None
         earned = [self.coins(revenue), *[self.coins(chargeback)] * self.has_in_house]
         hours = decimal_cell(sum(row.gpu_hours for row in some), 0)
+        if is_unborne:
+            hours, earned = Cell(""), [Cell("")] * len(earned)
         return [
             Cell(label),
             hours,
@@ -71,7 +73,7 @@ class _Tables:
             (rows, []) if len(rows) <= self.most_rows + 1 else (rows[: self.most_rows], rows[self.most_rows :])
         )
         footer = [self._margin_row(self.say("row_others", count=len(rest)), rest)] * bool(rest)
-        footer += [self._margin_row(row.name, [row]) for row in unborne]
+        footer += [self._margin_row(row.name, [row], is_unborne=True) for row in unborne]
         footer.append(self._margin_row(self.say("row_total"), [*rows, *unborne]))
         names = "hours", "revenue", *["chargeback"] * self.has_in_house, "cost", "margin", "margin_share"
         return Table("", self.header(dimension, *names), [self._margin_row(row.name, [row]) for row in shown], footer)
