@@ -112,19 +112,20 @@ def random_terms(rng):
     def price():
         return f"{rng.uniform(0.5, 9):.3f}"
 
-    def vat():
-        return f"{{rate: {rng.choice([6, 13])}%, included: {rng.choice(['yes', 'no'])}}}"
+    def vat(rate):
+        """A closed month keeps its rates, so these stay."""
+        return f"{{rate: {rate}%, included: {rng.choice(['yes', 'no'])}}}"
 
     idle, overhead = rng.choices(["no", "by_hours", "by_cost", "evenly"], k=2)
     start = f"start: 2026-10-{rng.randint(1, 28)}"
     return f"""
 monthly_costs: {{staff: {rng.randint(1, 9999)}}}
-tax: {{vat_on_sales: {vat()}}}
+tax: {{vat_on_sales: {vat(6)}}}
 sales: {{price_per_gpu_hour: {price()}}}
 billing: {{spread_idle: {idle}, spread_overhead: {overhead}, service_level: 99.9%, fault_hours_billed: no}}
 tenants:
   t0: {{in_house: yes}}
-  t1: {{discount: {rng.randint(1, 30)}%, vat: {vat()}, prices: {{price_per_gpu_hour: {price()}, {start}}}}}
+  t1: {{discount: {rng.randint(1, 30)}%, vat: {vat(13)}, prices: {{price_per_gpu_hour: {price()}, {start}}}}}
   t2: {{commitment: {{gpu_hours: {rng.randint(1, 900)}, price_per_gpu_hour: {price()}, {start}}}}}
 """
 
@@ -188,3 +189,84 @@ def test_bills_sum_to_revenue_costs_to_cost_and_adjustments_to_a_fresh_calculati
         billed = [line for own in closed["bills"] if own["tenant"] == one["tenant"] for line in own["lines"]]
         billed += [line for line in bill_of(november, one["tenant"])["lines"] if line["kind"] == "adjustment"]
         assert (total(billed, "net"), total(billed, "vat")) == (Decimal(one["net"]), Decimal(one["vat"]))
+
+
+COMMITTED = "{gpu_hours: 1, price_per_gpu_hour: 1, start: 2026-11-01}"
+PRICED = "sales: {price_per_gpu_hour: 2}\n"
+
+
+def test_forgotten_records_are_a_gap_and_no_refund(files):
+    ledger = ledger_of(files, attempt("1", SEPTEMBER + 29 * DAY, OCTOBER + 5 * DAY))
+    bill(files, terms=PRICED, ledger=ledger, month="2026-09", close=True)
+    forgot = goodflops.ingest(ledger=ledger, forget="jobs", start="2026-10-02", end="2026-10-03").to_dict()
+
+    october = bill(files, terms=PRICED, ledger=ledger, month="2026-10")
+
+    assert (codes(forgot), october["bills"]) == (["forgot_beyond_window"], [])
+    assert {"closed_month_has_gaps", "ledger_gap"} <= set(codes(october))
+    assert goodflops.ingest(ledger=ledger, forget="jobs", name="typo").errors[0].code == "unknown_word"
+
+
+def test_a_row_that_an_ingest_rejected_stops_the_bill_until_it_is_mended(files):
+    def ingest(gpus):
+        rows = "job_id,account,start,end,gpus\n1,a,2026-11-01 00:00,2026-11-01 01:00,1\n"
+        rows += f"2,a,2026-11-02 00:00,2026-11-02 01:00,{gpus}\n"
+        goodflops.ingest(files.save(rows, "jobs.csv"), ledger=files.folder / "ledger", timezone="UTC")
+
+    ingest("many")
+    with pytest.raises(goodflops.GoodflopsError, match=r"jobs\.csv were rejected"):
+        bill(files, terms=PRICED, ledger=files.folder / "ledger")
+    ingest(4)
+
+    assert lines(bill(files, terms=PRICED, ledger=files.folder / "ledger"), "a") == [("usage", "10.00")]
+
+
+def test_a_new_key_or_rate_of_vat_leaves_a_closed_month_alone(files):
+    ledger = ledger_of(files, attempt("1", SEPTEMBER, SEPTEMBER + 10), attempt("2", OCTOBER, OCTOBER + 1))
+    terms = PRICED + "tax: {vat_on_sales: {rate: %s, included: yes}}\n"
+    bill(files, terms=terms % "13%", ledger=ledger, month="2026-09", close=True)
+
+    october = bill(files, terms=terms % "6%" + "tenants: {acme: {name: A1}}", ledger=ledger, month="2026-10")
+
+    assert (len(october["bills"]), lines(october, "acme"), october["vat"]) == (1, [("usage", "16.00")], "0.91")
+
+
+@pytest.mark.parametrize(("price", "total"), [(1, "88.00"), (2.25, "198.00"), (3, "308.00")])
+def test_an_adjustment_is_settled_with_the_vouchers_of_its_own_month(files, price, total):
+    """September's 80 hours had a voucher of 200, and October's have none."""
+    ledger = ledger_of(files, attempt("1", SEPTEMBER, SEPTEMBER + 10), attempt("2", OCTOBER, OCTOBER + 10))
+    terms = "tenants: {a1: {vouchers: {amount: 200, start: 2026-09-01, end: 2026-10-01}}}\n"
+    terms += "tax: {vat_on_sales: {rate: 10%%, included: no}}\nsales: {price_per_gpu_hour: %s}"
+    bill(files, terms=terms % 2, ledger=ledger, month="2026-09", close=True)
+
+    assert bill_of(bill(files, terms=terms % price, ledger=ledger, month="2026-10"), "a1")["total"] == total
+
+
+@pytest.mark.parametrize(
+    ("tenant", "code"),
+    [
+        ("opening_balance: 5", "first_month_unknown"),
+        ("vouchers: {amount: 1, start: 2026-11-05, end: 2026-11-01}", "ends_before_start"),
+        (f"commitment: [{COMMITTED}, {COMMITTED}]", "commitments_overlap"),
+    ],
+)  # fmt: skip
+def test_terms_that_could_be_read_in_two_ways_are_refused(files, tenant, code):
+    with pytest.raises(goodflops.GoodflopsError) as caught:
+        bill(files, leases("a,n1,2026-11-01,,1"), terms=f"tenants: {{a: {{{tenant}}}}}")
+
+    assert caught.value.code == code
+
+
+def test_the_owner_is_told_of_guests_on_a_lease_slips_in_rules_and_missing_events(files):
+    covered = [
+        Coverage("c", "jobs", "slurm", at_s(0), at_s(720)),
+        Coverage("c", "node_events", "slurm", at_s(0), at_s(99)),
+    ]
+    ledger = ledger_of(files, attempt("1", 0, 10), coverage=covered)
+    goodflops.ingest(files.save(leases("b,n1,2026-11-01,,300"), "leases"), ledger=ledger)
+    terms = "tenants: {a1: {}, b: {}}\nbilling: {service_level: 99%, rules: {account: x, tenant: bb}}"
+
+    result = bill(files, terms=terms, ledger=ledger)
+
+    assert {"jobs_on_anothers_lease", "rule_tenants_unlisted", "downtime_partly_unknown"} <= set(codes(result))
+    assert bill_of(result, "b")["leases"][0]["job_gpu_hours"] is None

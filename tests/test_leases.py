@@ -230,3 +230,108 @@ def test_a_bad_actual_cost_is_named_with_its_row(files, row, code):
     error = files.error(leases(HALF_MONTH), cluster=POWERED, month="2026-11")
 
     assert (error.code, error.line) == (code, 2)
+
+
+@pytest.mark.parametrize(
+    ("columns", "cells", "code"),
+    [
+        ("单价（元/卡/月）", "9", "lease_price_unit"),
+        ("单价(元/台/天)", "9", "lease_price_unit"),
+        ("Price (per GPU-hour)", "9", "lease_price_unit"),
+        ("单价,计费单位", "9,元/台/年", "lease_price_unit"),
+        ("价格", "9", "lease_price_unclear"),
+        ("月租费", "9", "lease_price_unclear"),
+        ("单价,折扣", "9,9折", "lease_discount_unclear"),
+        ("单价,状态", "9,洽谈中", "lease_status_unknown"),
+        ("单价,状态", "9,已退租", "lease_terminated_when"),
+    ],
+)
+def test_a_term_that_would_change_the_rent_is_never_passed_over(files, columns, cells, code):
+    assert files.error(leases(f"a,n1,2026-11-01,,{cells}", header=f"客户,节点,开始,结束,{columns}")).code == code
+
+
+@pytest.mark.parametrize(
+    ("title", "columns", "cells", "total"),
+    [
+        ("", "Price (k USD)", "3", "3300.00"),
+        ("Leases (thousands)\n", "Price/node/month", "3", "3300.00"),
+        ("", "单价（含13%增值税）", "3000", "3000.00"),
+        ("租约台账，价格均含税\n", "单价", "3000", "3000.00"),
+        ("含税\n", "单价（不含增值税）", "3000", "3300.00"),
+        ("", "单价,是否含税", "3000,是", "3000.00"),
+        ("", "单价,退租日期,状态", "3000,2026-11-15,已退租", "1650.00"),
+        ("", "单价,状态", "3000,执行中\nb,,,,,作废（重签）\nc,n2,2026-11-01,,1,未签约", "3300.00"),
+    ],
+)
+def test_what_a_sheet_says_of_its_prices_and_ends_is_applied(files, title, columns, cells, total):
+    sheet = leases(f"a,n1,2026-11-01,2027-01-31,{cells}", header=f"{title}客户,节点,开始,结束,{columns}")
+    result = bill(files, sheet, terms="tax: {vat_on_sales: {rate: 10%, included: no}}")
+
+    assert [one["total"] for one in result["bills"]] == [total]
+
+
+def test_a_price_column_can_be_named_beside_a_file_of_jobs(files):
+    sheet, terms = leases(HALF_MONTH, header="客户,节点,开始,结束,价格"), "sales: {price_per_gpu_hour: 1}"
+    result = bill(files, sheet, sacct(job(0, 1, 8)), terms=terms, columns={"lease_price": "价格"})
+
+    assert (lines(result, "a"), "options_unused" in codes(result)) == ([("lease", "3000.00")], False)
+
+
+def test_a_merged_cell_holds_for_each_of_its_rows(files):
+    with xlsxwriter.Workbook(path := files.folder / "sales.xlsx") as book:
+        sheet = book.add_worksheet()
+        sheet.write_row(0, 0, CHINESE.split(","))
+        sheet.write_column(1, 1, ["n1", "n2"])
+        for column, value in ((0, "a"), (2, "2026-11-01"), (3, "2026-11-15"), (4, "0.3")):
+            sheet.merge_range(1, column, 2, column, value)
+
+    assert lines(bill(files, path), "a") == [("lease", "1500.00")] * 2
+
+
+def test_an_edit_neither_doubles_a_lease_nor_erases_anothers(files):
+    def ingest(*rows, name="leases.csv", **options):
+        (files.folder / name).parent.mkdir(exist_ok=True)
+        path = files.save(leases(*rows, header="tenant,nodes,start,end,price,status"), name)
+        result = goodflops.ingest(path, ledger=files.folder / "ledger", **options).to_dict()
+        error, billed = result["sources"][0]["error"], bill(files, ledger=files.folder / "ledger")["bills"]
+        return error["code"] if error else codes(result), {one["tenant"]: one["total"] for one in billed}
+
+    alone = {"a": "300.00"}
+    for nodes in ("1", "n2", "n1"):
+        assert ingest(f"a,{nodes},2026-11-01,,300,") == ([], alone)
+    assert ingest("b,n1,2026-11-10,,300,draft") == (["leases_no_longer_listed"], alone)
+    assert ingest("b,n1,2026-11-10,,300,") == ("leases_overlap", alone)
+    assert ingest("b,n1,2026-11-01,,300,", name="sh/leases.csv") == ("leases_overlap", alone)
+    with pytest.raises(goodflops.GoodflopsError):
+        ingest("a,n1,soon,,300,", forget="leases")
+    assert ingest("a,n3,2026-11-01,,300,", name="sh/leases.csv") == (["lease_may_count_twice"], {"a": "600.00"})
+    assert ingest("a,n1、n3,2026-11-01,,,void") == ([], {})
+
+
+def test_a_counted_row_that_comes_twice_is_refused(files):
+    sheet = leases("a,2,2026-11-01,,300")
+
+    assert files.error(sheet, sheet, cluster=FOUR_NODES).code == "lease_repeated"
+
+
+def test_a_meters_unit_and_a_bills_currency_are_read(files):
+    for unit, reading_ in (("MWh", 15), ("千瓦时", 15000), ("kWh", 15000), ("万度", 1.5)):
+        files.save(f"月份,电量（{unit}）\n2026-11,{reading_}\n", "costs.csv")
+        assert files.report(leases(HALF_MONTH), cluster=POWERED, month="2026-11")["cost"]["energy_kwh"] == approx(15000)
+    for column, cell, code in (("currency", "EUR", "other_currency"), ("是否含税", "是", "costs_with_vat")):
+        files.save(f"month,line,amount,{column}\n2026-11,staff,5,{cell}\n", "costs.csv")
+        assert files.error(leases(HALF_MONTH), cluster=POWERED, month="2026-11").code == code
+
+
+@pytest.mark.parametrize(
+    ("reason", "is_credited"), [("leased to a", False), ("DHCP lease expired", True), ("租用节点电源故障", True)]
+)
+def test_only_a_handover_is_no_downtime(files, reason, is_credited):
+    outage = f"node,start,end,state,reason\nn1,2026-11-17 00:00,2026-11-20 00:00,DOWN,{reason}\n"
+    result = bill(files, leases(HALF_MONTH), outage, terms="billing: {service_level: 100%}")
+
+    assert (
+        (("outage_credit", "-300.00") in lines(result, "a"))
+        == is_credited
+        != ("handover_not_credited" in codes(result))
+    )

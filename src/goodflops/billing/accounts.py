@@ -1,8 +1,8 @@
 """What earlier months carry into a tenant's bill: adjustments, vouchers and the balance."""
 
 import math
-from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from decimal import Decimal
 from fractions import Fraction
@@ -14,6 +14,20 @@ from goodflops.model.rounding import rounded
 from goodflops.spec import units
 from goodflops.spec.cluster import Cluster
 from goodflops.spec.formats import coin_digits
+from goodflops.spec.outlook import Vat
+
+
+def under_todays_keys(month: Billing, cluster: Cluster) -> Billing:
+    """A tenant that has been listed since, or given another key, keeps its account."""
+    bills: dict[str, Bill] = {}
+    for bill in month.bills:
+        keys = (key for key in map(cluster.tenant_key, (bill.tenant, bill.name)) if key in cluster.tenants)
+        own = replace(bill, tenant=next(keys, bill.tenant))
+        if other := bills.get(own.tenant):
+            hours = own.job_gpu_hours + other.job_gpu_hours
+            own = with_lines(replace(own, job_gpu_hours=hours, balance=None), [*other.lines, *own.lines])
+        bills[own.tenant] = own
+    return replace(month, bills=list(bills.values()))
 
 
 class Account:
@@ -27,10 +41,13 @@ class Account:
     def bill(self, month: FreshMonth, closed: Mapping[str, FreshMonth]) -> Bill:
         """`closed` has the months to adjust, as they come out today."""
         bill = month.bills.get(self.tenant) or empty_bill(self.tenant, self.terms)
-        lines = [*bill.lines, *filter(None, (self._adjustment(bill, name, fresh) for name, fresh in closed.items()))]
-        left = self._vouchers_left(month.span)
-        lines += self._vouchers(bill, lines, left, month.span)
-        bill = with_lines(bill, lines)
+        lines, vouchers = list(bill.lines), list[Line]()
+        for name, fresh in closed.items():
+            if adjustment := self._adjustment(bill, name, fresh):
+                lines.append(adjustment)
+                vouchers += self._vouchers(fresh, vouchers, adjustment.amount)
+        vouchers += self._vouchers(month, vouchers, sum((line.amount for line in bill.lines), Decimal(0)))
+        bill, left = with_lines(bill, lines + vouchers), self._vouchers_left(month.span, vouchers)
         lasting = (amount for amount, end_s in left.values() if end_s > month.span.end_s)
         return replace(
             bill,
@@ -57,46 +74,43 @@ class Account:
             "adjustment", *span, amount, None, hours or None, "gpu_hour" if hours else None, None, name, net, vat
         )
 
-    def _vouchers_left(self, month: Month) -> dict[str, tuple[Decimal, float]]:
+    def _vouchers_left(self, month: Month, new: list[Line]) -> dict[str, tuple[Decimal, float]]:
         """Return what is left of each voucher that serves the month, and its end, the first to expire first."""
         left, seen = {}, Counter[str]()
         for voucher in self.terms.vouchers:
             # A voucher is known by its start, so that its amount and end can be changed.
             seen[day := f"{voucher.start:%Y-%m-%d}"] += 1
             name = day + f" #{seen[day]}" * (seen[day] > 1)
-            used = -sum(line.amount for line in self.lines if (line.kind, line.reference) == ("voucher", name))
+            used = -sum(line.amount for line in (*self.lines, *new) if (line.kind, line.reference) == ("voucher", name))
             end_s = units.epoch_s(voucher.end, month.zone) if voucher.end else math.inf
             if units.epoch_s(voucher.start, month.zone) < month.end_s and end_s > month.start_s:
                 left[name] = max(self._coins(voucher.amount) - used, Decimal(0)), end_s
         return dict(sorted(left.items(), key=lambda item: item[1][1]))
 
-    def _vouchers(
-        self, bill: Bill, lines: list[Line], left: dict[str, tuple[Decimal, float]], month: Month
-    ) -> list[Line]:
-        """Take the vouchers off a bill, and `left`. The VAT falls as if it had been worked out after them."""
-        due, tax = (sum((getattr(line, key) for line in lines), Decimal(0)) for key in ("amount", "vat"))
-        found = []
-        for name, amount in list(self._uses(due, left)):
-            after = due - amount
-            change = (
-                vat_of(after, self.terms.vat, self.digits) - vat_of(due, self.terms.vat, self.digits) if after else -tax
-            )
-            net = -amount - change * bill.includes_vat
-            found.append(Line("voucher", month.start_s, month.end_s, -amount, reference=name, net=net, vat=change))
-            due, tax = after, tax + change
-            if name in left:
-                left[name] = left[name][0] - amount, left[name][1]
-        return found
+    def _vouchers(self, month: FreshMonth, new: list[Line], rise: Decimal) -> list[Line]:
+        """Pay a month's `rise` from its vouchers, or give back to them what it no longer costs.
 
-    def _uses(self, due: Decimal, left: Mapping[str, tuple[Decimal, float]]) -> Iterator[tuple[str, Decimal]]:
-        """A bill that adjustments take below zero refunds to the vouchers that paid, not in cash."""
-        used: dict[str, Decimal] = {}
-        for line in (line for line in reversed(self.lines) if line.kind == "voucher"):
-            used[line.reference or ""] = used.get(line.reference or "", Decimal(0)) - line.amount
-        for name, most in ((name, amount) for name, (amount, _) in left.items()) if due > 0 else used.items():
-            if amount := max(min(due, most), -most):
-                due -= amount
-                yield name, amount
+        The lines are dated by that month, and its VAT falls as if it had been worked out after them.
+        """
+        own, span = month.bills.get(self.tenant) or empty_bill(self.tenant, self.terms), month.span
+        earlier = [line for line in self.lines if (line.kind, line.start_s) == ("voucher", span.start_s)]
+        due, tax = (
+            sum((getattr(line, key) for line in (*own.lines, *earlier)), Decimal(0)) for key in ("amount", "vat")
+        )
+        room: dict[str, Decimal] = defaultdict(Decimal)
+        for line in reversed(earlier):
+            room[line.reference or ""] -= line.amount
+        if due >= 0:
+            room = {name: amount for name, (amount, _) in self._vouchers_left(span, new).items()}
+        vat = None if own.vat_rate is None else Vat.model_construct(rate=own.vat_rate, included=own.includes_vat)
+        wanted, found = min(due, max(rise, Decimal(0))), []
+        for name, most in room.items():
+            if amount := max(min(wanted, most), -most):
+                wanted, due = wanted - amount, due - amount
+                change = vat_of(due, vat, self.digits) - tax
+                net, tax = -amount - change * own.includes_vat, tax + change
+                found.append(Line("voucher", span.start_s, span.end_s, -amount, reference=name, net=net, vat=change))
+        return found
 
     def _balance(self, bill: Bill, month: Month) -> Balance | None:
         if not self.terms.model_fields_set & {"payments", "opening_balance"}:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from goodflops.billing import margins
-from goodflops.billing.accounts import Account
+from goodflops.billing.accounts import Account, under_todays_keys
 from goodflops.billing.closing import close_month, closed_months, read_closed
 from goodflops.billing.month import FreshMonth, work_out
 from goodflops.billing.result import Billing, Said
@@ -20,6 +20,7 @@ from goodflops.spec.cluster import UTC, Cluster
 from goodflops.spec.errors import GoodflopsError
 from goodflops.spec.formats import Money, coin_digits
 from goodflops.spec.messages import Message
+from goodflops.spec.outlook import Vat
 from goodflops.statement.result import Clock
 from goodflops.store.writer import locked, open_ledger
 
@@ -86,6 +87,21 @@ def _index_of(month: str) -> int:
     return int(month[:4]) * 12 + int(month[5:7]) - 1
 
 
+def _with_vat_of(closed: Billing, cluster: Cluster) -> Cluster:
+    """A new rate of VAT holds from the first open month."""
+
+    def then(vat: Vat | None, rate: float | None) -> Vat | None:
+        return vat.model_copy(update={"rate": rate}) if vat and rate is not None else vat
+
+    rates = {bill.tenant: bill.vat_rate for bill in closed.bills}
+    tax = cluster.tax.model_copy(update={"vat_on_sales": then(cluster.tax.vat_on_sales, closed.vat_rate)})
+    tenants = {
+        key: tenant.model_copy(update={"vat": then(tenant.vat, rates.get(key))})
+        for key, tenant in cluster.tenants.items()
+    }
+    return cluster.model_copy(update={"tax": tax, "tenants": tenants})
+
+
 class _Books:
     """The months that were closed, then drafts of those that lie between them and the one that is asked for."""
 
@@ -100,8 +116,10 @@ class _Books:
 
     def through(self, last: int, is_closing: bool) -> tuple[Billing, FreshMonth]:
         first = self._first_open(last, is_closing)
-        history = [month for month in self.closed if first > _index_of(self.closed[-1].month)]
-        again = {month.month: self._work_out(_index_of(month.month), False) for month in history}
+        history = [
+            under_todays_keys(month, self.cluster) for month in self.closed if first > _index_of(self.closed[-1].month)
+        ]
+        again = {month.month: fresh for month in history if (fresh := self._work_out_again(month))}
         for index in range(first, last):
             draft = self._work_out(index, False)
             history.append(self._billing(index, draft, history, again))
@@ -142,13 +160,25 @@ class _Books:
         """What was paid or granted before the month may have been used up in months that nobody has billed here."""
         for key, tenant in self.cluster.tenants.items():
             dates = [*(one.date for one in tenant.payments), *(one.start for one in tenant.vouchers)]
-            if any(units.epoch_s(date, self.zone) < calendar.month_start_s(index, self.zone) for date in dates):
+            start_s = calendar.month_start_s(index, self.zone)
+            if tenant.opening_balance or any(units.epoch_s(date, self.zone) < start_s for date in dates):
                 error = GoodflopsError("first_month_unknown", month=calendar.month_name(index))
                 raise self.cluster.placed(error, "tenants", key)
 
     def _work_out(self, index: int, in_detail: bool) -> FreshMonth:
         self.records.reading.progress(name := calendar.month_name(index), None)
         return work_out(self.records, self.cluster, Asked(month=name, is_complete=self.is_complete), in_detail)
+
+    def _work_out_again(self, closed: Billing) -> FreshMonth | None:
+        """Records that have gone missing since are no reason for a refund."""
+        self.records.reading.progress(closed.month, None)
+        was_vouched_for = any(said.code == "records_complete" for said in closed.assumptions)
+        asked = Asked(month=closed.month, is_complete=was_vouched_for)
+        fresh = work_out(self.records, _with_vat_of(closed, self.cluster), asked, False)
+        for gap in fresh.gaps:
+            self.warnings.append(Message("closed_month_has_gaps", month=closed.month, reason=gap))
+            return None
+        return fresh
 
     def _billing(self, index: int, fresh: FreshMonth, history: list[Billing], again: dict[str, FreshMonth]) -> Billing:
         cluster, currency = self.cluster, self.cluster.currency or ""
@@ -196,5 +226,6 @@ class _Books:
             ending_leases=fresh.endings,
             assumptions=list(map(Said.of, fresh.assumptions)),
             warnings=list(map(Said.of, [*self.warnings, *fresh.warnings])),
+            vat_rate=cluster.tax.vat_on_sales.rate if cluster.tax.vat_on_sales else None,
             jobs=fresh.jobs,
         )

@@ -35,9 +35,11 @@ def _seen_on_leases(context: Context) -> dict[Let, list[float | None]]:
         return {}
     workspace = context.workspace
     seen: dict[Let, list[float | None]] = defaultdict(lambda: [None] * 4)
-    for index, held, lost in workspace.rows(
-        "SELECT let, sum(gpu_s) / 3600, sum(lost_gpu_s) / 3600 FROM leased_jobs GROUP BY 1"
-    ):
+    # An account that is known to be another tenant's is not the lessee's to see.
+    for index, held, lost in workspace.rows("""
+            SELECT let, sum(gpu_s) / 3600, sum(lost_gpu_s) / 3600
+            FROM leased_jobs JOIN owners AS jobs USING (owner) JOIN owners AS lets ON lets.owner = let
+            WHERE jobs.tenant = lets.tenant OR NOT jobs.is_matched GROUP BY 1"""):
         seen[context.lets[index]][:2] = held, lost if context.has_outcomes else None
     # A scheduler that has no job on a node may simply not manage it.
     readings = """

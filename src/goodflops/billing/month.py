@@ -22,7 +22,15 @@ from goodflops.statement.metering import Charged, charge_tenants
 from goodflops.statement.result import NO_NAME, ActualCosts, Cost
 
 # With these, some hours would be priced by a guess at their pool, twice, or not at all.
-_GUESSES = ("pool_unclear", "jobs_in_no_pool", "leases_beside_jobs", "rows_rejected", "runaway_jobs", "shards_unknown")
+_GUESSES = (
+    "pool_unclear",
+    "jobs_in_no_pool",
+    "leases_beside_jobs",
+    "rows_rejected",
+    "rows_rejected_at_ingest",
+    "runaway_jobs",
+    "shards_unknown",
+)
 _GAPS = ("ledger_gap", "window_not_covered", "pool_not_covered", "window_stretched")
 
 
@@ -199,6 +207,16 @@ def _explain(context: Context, charges: list[Charged]) -> None:
     lets = [(let, charged.tariff.terms) for charged in charges for let in charged.outages]
     if strangers := sorted({let.tenant for let, _ in lets} - cluster.tenants.keys()) if cluster.tenants else []:
         context.warn("lessees_unlisted", names=strangers)
+    ruled = {
+        cluster.tenant_key(rule.tenant) for rule in cluster.billing.rules if rule.tenant and "{" not in rule.tenant
+    }
+    if cluster.tenants and (strangers := sorted(ruled - cluster.tenants.keys() - {let.tenant for let, _ in lets})):
+        context.warn("rule_tenants_unlisted", names=strangers)
+    guests = """SELECT jobs.tenant, lets.tenant, sum(gpu_s) / 3600 AS hours FROM leased_jobs
+        JOIN owners AS jobs USING (owner) JOIN owners AS lets ON lets.owner = let
+        WHERE jobs.tenant <> lets.tenant GROUP BY ALL HAVING hours > 0 ORDER BY hours DESC, 1, 2 LIMIT 5"""
+    for guest, lessee, hours in context.workspace.rows(guests) if context.lets else ():
+        context.warn("jobs_on_anothers_lease", guest=guest, tenant=lessee, hours=hours)
     if places := [place_of(let.row) for let, terms in lets if terms.in_house and let.row.price_per_node_month]:
         context.warn("in_house_lease_price", places=places)
     if cluster.sales.contracts and not context.leases:

@@ -163,6 +163,8 @@ class Billing:
     assumptions: list[Said]
     warnings: list[Said]
     closed_at: str | None = None
+    # Of the tenants without their own.
+    vat_rate: float | None = None
     # Every job's row, as Parquet.
     jobs: bytes = field(default=b"", repr=False)
 

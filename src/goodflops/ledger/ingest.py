@@ -144,6 +144,8 @@ def ingest(
                 raise GoodflopsError("flag_without_source", flag, kind=Message(f"source_{kind}"))
         if follow and not live:
             raise GoodflopsError("nothing_to_follow", "--follow")
+        for file in files if forget == "leases" else ():
+            file_sources.check_if_leases(intake, file)
         open_ledger(intake.folder, create=not (forget or rename))
         steps += [(f"--rename {rename}", "rename", partial(repairs.rename, intake, rename))] if rename else []
         steps += [(f"--forget {forget}", "forget", partial(repairs.forget, intake, forget))] if forget else []

@@ -47,7 +47,7 @@ def load_ledger(
     coverage, members = ledger.rows(workspace, "coverage"), ledger.rows(workspace, "memberships")
     leases = sorted(ledger.rows(workspace, "leases"), key=lambda row: (row.file, row.line))
     has_jobs = count or any(row.kind == "jobs" for row in coverage) or "attempts" in ledger.versions
-    if not (has_jobs or leases):
+    if not (has_jobs or (leases if request.start_s is None or request.end_s is None else "leases" in ledger.versions)):
         raise GoodflopsError("ledger_without_jobs", str(ledger.folder))
     # An earlier registration may still be the one in force.
     events = ledger.rows(

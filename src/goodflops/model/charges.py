@@ -255,11 +255,12 @@ def _hour_pieces(tariff: Tariff, month: Month, usage: Sequence[Metered], priced:
     """Hours use up a commitment in the order of time, so the overage is the month's last."""
     commitments = [(one, *month.clip(*span_of(one, tariff.zone))) for one in tariff.terms.commitment]
     left = [Fraction(0)] * len(commitments)
+    only_pool = next(iter(tariff.cluster.pools)) if len(tariff.cluster.pools) == 1 else None
     for index, (one, *span) in enumerate(commitments):
         for start_s, end_s in tariff.pieces(*span):
             hours = Fraction(one.gpu_hours) * month.share(start_s, end_s)
             left[index] += hours
-            discount = tariff.discount("hours", one.pool, start_s)
+            discount = tariff.discount("hours", one.pool or only_pool, start_s)
             yield _Key("commitment", one.pool, Fraction(one.price_per_gpu_hour), discount), start_s, end_s, hours
     for used in sorted(usage, key=lambda used: (used.start_s, used.pool)):
         yield _Key("unbilled", used.pool, Fraction(0), Fraction(0)), used.start_s, used.end_s, used.unbilled_hours

@@ -91,9 +91,19 @@ def resolve_leases(rows: Sequence[Lease], cluster: Cluster, zone: ZoneInfo, from
             if row.currency and not may_be(row.currency, cluster.currency):
                 raise refusal("other_currency", row, other=row.currency, currency=cluster.currency)
             lets += _by_pool(whole, cluster, homes)
+    _refuse_repeats(lets)
     refuse_overlaps([(let.row, let.nodes, let.start_s, let.end_s) for let in lets])
     _refuse_excess(lets, cluster, capacities)
     return lets
+
+
+def _refuse_repeats(lets: list[Let]) -> None:
+    """Counted nodes cannot be seen to overlap, so a row that was pasted twice would be billed twice."""
+    seen: dict[tuple[object, ...], Lease] = {}
+    for let in (let for let in lets if not let.nodes):
+        key = let.tenant, let.pool, let.count, let.start_s, let.end_s, let.row.contract
+        if seen.setdefault(key, let.row) is not let.row:
+            raise refusal("lease_repeated", let.row, other=place_of(seen[key]))
 
 
 def _by_pool(whole: Let, cluster: Cluster, homes: dict[str, list[tuple[str, fleet.Capacity]]]) -> Iterator[Let]:

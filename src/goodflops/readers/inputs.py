@@ -88,12 +88,15 @@ def _has_outcomes(workspace: Workspace, index: int) -> bool:
 
 
 def _unused_options(options: ReadOptions, tables: list[Table], files: list[FileSummary]) -> list[str]:
-    chosen = {roles.folded(name) for name in options.columns.values() if name}
     mapped = [{roles.folded(name) for name in file.columns.values()} for file in files]
+    choices = [
+        {roles.folded(name) for role, name in options.columns.items() if name and (role in roles.LEASE_ROLES) == of}
+        for of in (False, True)
+    ]
     is_unused = {
         "--fields": options.fields and all(table.header_line or not table.delimiter for table in tables),
         "--sheet": options.sheet and all(table.format != "xlsx" for table in tables),
-        "--columns": not any(chosen <= names for names in mapped),
+        "--columns": not all(any(chosen <= names for names in mapped) for chosen in choices),
     }
     return [flag for flag, unused in is_unused.items() if unused]
 

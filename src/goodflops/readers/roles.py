@@ -45,17 +45,24 @@ LEASE_NAMES = {
     "start": """start start_date start_time from lease_start begin begin_date
         开始 开始日期 开始时间 起租日 起租日期 起租时间 起始日期 起始时间 生效日期 租期开始""",
     "end": """end end_date end_time to until lease_end expiry expiry_date expires expiration_date
-        结束 结束日期 结束时间 到期日 到期日期 到期时间 截止日期 止租日期 终止日期 退租日期 租期结束""",
+        结束 结束日期 结束时间 到期日 到期日期 到期时间 截止日期 止租日期 租期结束""",
+    "ended": """termination_date terminated terminated_on actual_end actual_end_date
+        退租日期 退租时间 实际退租日期 实际结束日期 终止日期""",
     "price": """price_per_node_month price_per_server_month node_month_price price_per_node rent_per_node_month
-        rent_per_node unit_price monthly_price monthly_rate
+        rent_per_node price_node_month unit_price monthly_price monthly_rate
         月单价 单台月租 单台月租金 每台月租 每台月租金 每台每月 每台每月价格 单台月价 月租单价 每节点月租
-        每节点月租金 每节点每月价格 节点月单价 租赁单价 含税单价 不含税单价
+        每节点月租金 每节点每月价格 节点月单价 单台价格 单台单价 租赁单价 含税单价 不含税单价
         含税月单价 不含税月单价 单价 price""",
+    "price_unit": "unit price_unit billing_unit 计费单位 计价单位 单价单位",
+    "vat": "vat_included includes_vat tax_included 是否含税",
+    "discount": "discount discount_rate 折扣 折扣率 优惠",
     "currency": "currency 币种",
     "pool": "pool 资源池",
     "contract": "contract contract_id contract_no contract_number 合同号 合同编号",
     "status": "status state 状态 合同状态",
 }
+# As `--columns` names them, apart from the roles of jobs.
+LEASE_ROLES = {f"lease_{role}": role for role in LEASE_NAMES}
 
 
 @dataclass(frozen=True)
@@ -175,8 +182,10 @@ def _chosen_columns(header: Sequence[str], chosen: Mapping[str, str]) -> dict[st
     for role, name in chosen.items():
         stem, _, unit = role.rpartition("_")
         role, unit = (stem, unit) if stem in DURATIONS and unit in UNIT_S else (role, "")
+        if role in LEASE_ROLES:
+            continue
         if role not in _usual_names():
-            raise GoodflopsError("unknown_role", value=role, hint=choices_hint(role, list(_usual_names())))
+            raise GoodflopsError("unknown_role", value=role, hint=choices_hint(role, [*_usual_names(), *LEASE_ROLES]))
         if not name:
             columns[role] = None
         elif name in header or (folded(name) and folded(name) in names):

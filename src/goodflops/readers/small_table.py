@@ -1,6 +1,7 @@
 """A table that a person keeps by hand, in any of the formats, read whole."""
 
 import re
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -36,6 +37,15 @@ def filled_rows(table: Table) -> list[list[Any]]:
     rows = _rows(table)
     refuse_rejected(table)
     return rows
+
+
+def fill_merged(table: Table, rows: list[list[Any]], columns: Iterable[int]) -> None:
+    """In these columns, a cell that was merged downwards holds for each of its rows."""
+    lines, wanted = [row[0] for row in rows], set(columns)
+    for column, first, last in table.merged_down:
+        some = rows[bisect_left(lines, first) : bisect_right(lines, last)]
+        for row in some[1:] if column in wanted and some and some[0][0] == first else ():
+            row[column + 1] = some[0][column + 1]
 
 
 def refuse_rejected(table: Table) -> None:

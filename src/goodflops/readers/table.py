@@ -69,6 +69,11 @@ class Table(ABC):
         """The lines above the header."""
         return self.source.first_lines[: self.header_line - 1] if self.header_line else []
 
+    @property
+    def merged_down(self) -> list[tuple[int, int, int]]:
+        """The column, first line and last line of each cell that was merged with those below it."""
+        return []
+
     def sample_values(self, column: int) -> list[str]:
         return [row[column] for row in self.sample if row[column]]
 

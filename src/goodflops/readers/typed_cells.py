@@ -11,10 +11,12 @@ from goodflops.readers.roles import folded
 from goodflops.readers.table import Table
 from goodflops.spec import units
 from goodflops.spec.currencies import SHARED_SIGNS, currency_code
-from goodflops.spec.errors import GoodflopsError
+from goodflops.spec.errors import GoodflopsError, choices_hint
 
 TOTAL_ROW = re.compile(r"(?i)\s*((grand |sub-?)?totals?|sum|[总合小]\s*计)\s*[:：]?\s*")
 _UNIT = re.compile(r"(千|百万|万|亿)?\s*(美元|欧元|人民币|元|[A-Z]{3}\b)?")
+_THOUSANDS = re.compile(r"(?<![A-Za-z])[kK](?![a-z]|W)|(?i:thousands?)|(?<![\d,])['’]?000s?\b")
+_MILLIONS = re.compile(r"(?i:millions?)|\bmn\b")
 _SYMBOLS = {"€": "EUR", "£": "GBP"}
 _YEAR_LAST = re.compile(r"(\d\d?)([-/.]) ?(\d\d?)\2 ?(\d{4})(\b.*)")
 _NAMED_MONTHS = ("%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%b %Y", "%B %Y")
@@ -38,11 +40,18 @@ def tidy(cell: str | None) -> str:
     return " ".join(re.sub("[\u200b-\u200d\ufeff]", "", cell or "").split())
 
 
+def units_above(table: Table) -> list[str]:
+    """Return what the lines above the header say of units: after "unit:", or in brackets with money."""
+    titles = unicodedata.normalize("NFKC", " ".join(table.titles))
+    in_brackets = re.findall(r"\(([^()]*(?:元|[$€£¥]|USD|CNY|RMB|EUR|thousands|millions)[^()]*)\)", titles)
+    return [*re.findall(r"(?:单位|[Uu]nits?|[Cc]urrency|币种)\s*:\s*([^\s,;]+)", titles), *in_brackets]
+
+
 def unit_of(table: Table, column: int) -> tuple[str, str | None]:
     """Return the scale, such as 万, and the currency that a column's name or the lines above give."""
     name = unicodedata.normalize("NFKC", table.header[column])
-    above = re.findall(r"(?:单位|[Uu]nits?|[Cc]urrency|币种)\s*[:：]\s*([^\s,;]+)", " ".join(table.titles))
-    for note in (*re.findall(r"[(\[]\s*(.+?)\s*[)\]]", name), *above):
+    for note in (*re.findall(r"[(\[]\s*(.+?)\s*[)\]]", name), *units_above(table)):
+        note = _THOUSANDS.sub("千", _MILLIONS.sub("百万", note))
         named = [(match[1] or "", currency_code(match[2] or "")) for match in _UNIT.finditer(note)]
         named += [("", _SYMBOLS.get(mark, mark)) for mark in note if mark in _SYMBOLS or mark in SHARED_SIGNS]
         if named := [unit for unit in named if any(unit)]:
@@ -50,10 +59,26 @@ def unit_of(table: Table, column: int) -> tuple[str, str | None]:
     return "", None
 
 
-def includes_vat(name: str) -> bool | None:
-    if re.search(r"(?i)不含税|未税|税前|excl|ex\.? ?(vat|tax)|before", name):
-        return False
-    return True if re.search(r"(?i)含税|incl", name) else None
+def includes_vat(*notes: str) -> bool | None:
+    """Return what the first of these notes that speaks of tax says."""
+    tax = r"\W*(?:[\d.]+ ?%\W*)?(?:vat|tax|gst)"
+    for note in (unicodedata.normalize("NFKC", note) for note in notes):
+        without = rf"[不未]包?含.{{0,8}}税|未税|税前|除税|\b(ex(cl\w*)?|before|without|plus|net of){tax}"
+        without += rf"|{tax}\W*(excl|not inc)"
+        if re.search(rf"(?i){without}|\((excl\.?|net)\)", note):
+            return False
+        if re.search(rf"(?i)含.{{0,8}}税|价税合计|\b(inc(l\w*)?|with){tax}|{tax}\W*incl|\((incl\.?|gross)\)", note):
+            return True
+    return None
+
+
+def says_yes(cell: str) -> bool | None:
+    """Read a cell of a column that asks whether tax is included."""
+    if (word := cell.lower()) in ("", "是", "y", "yes", "true", "1", "否", "n", "no", "false", "0"):
+        return word in ("是", "y", "yes", "true", "1") if word else None
+    if (found := includes_vat(cell)) is None:
+        raise GoodflopsError("unknown_word", value=cell, hint=choices_hint(cell, ["yes", "no"]))
+    return found
 
 
 def parse_amount(text: str, scale: str = "") -> tuple[Decimal, str | None]:

@@ -62,7 +62,7 @@ class WorkbookTable(RowTable):
     format = "xlsx"
 
     def __init__(self, source: Source) -> None:
-        sheets = _read_sheets(source)
+        sheets, merged = _read_sheets(source)
         wanted = source.options.sheet
         if wanted is not None and wanted not in sheets:
             raise GoodflopsError("unknown_word", source.name, value=wanted, hint=choices_hint(wanted, list(sheets)))
@@ -79,12 +79,17 @@ class WorkbookTable(RowTable):
         if len(best) > 1 and best_score > 1:
             raise GoodflopsError("several_sheets", source.name, sheets=best)
         self._sheet, self._rows, header_index = best[0], sheets[best[0]], tables[best[0]][1]
+        self._merged = merged[self._sheet]
         self._other_sheets = [name for name, (score, _) in tables.items() if score > 2 and name != self._sheet]
         super().__init__(source, [_text(cell) for cell in self._rows[header_index]], header_index + 1)
 
     @property
     def titles(self) -> list[str]:
         return [" ".join(map(_text, row)) for row in self._rows[: (self.header_line or 1) - 1]]
+
+    @property
+    def merged_down(self) -> list[tuple[int, int, int]]:
+        return [(left, top + 1, bottom + 1) for (top, left), (bottom, _) in self._merged if bottom > top]
 
     def rows(self) -> Iterator[NumberedRow]:
         if self._other_sheets:
@@ -94,7 +99,8 @@ class WorkbookTable(RowTable):
             yield index + 1, [_text(cell) for cell in self._rows[index]]
 
 
-def _read_sheets(source: Source) -> dict[str, list[list[Any]]]:
+def _read_sheets(source: Source) -> tuple[dict[str, list[list[Any]]], dict[str, list[Any]]]:
+    """Return each sheet's rows, and the corners of its merged cells."""
     from python_calamine import CalamineError, CalamineWorkbook
 
     path = source.plain_path()
@@ -103,6 +109,10 @@ def _read_sheets(source: Source) -> dict[str, list[list[Any]]]:
             _check_size(path, source.name)
         with path.open("rb") as file:
             book = CalamineWorkbook.from_filelike(file)
-            return {name: book.get_sheet_by_name(name).to_python(skip_empty_area=False) for name in book.sheet_names}
+            rows, merged = {}, {}
+            for name in book.sheet_names:
+                sheet = book.get_sheet_by_name(name)
+                rows[name], merged[name] = sheet.to_python(skip_empty_area=False), sheet.merged_cell_ranges or []
+            return rows, merged
     except (CalamineError, zipfile.BadZipFile, zlib.error, RuntimeError, EOFError, OSError, ValueError) as error:
         raise GoodflopsError("damaged_file", source.name, reason=str(error)) from None

@@ -5,6 +5,7 @@ import unicodedata
 from collections.abc import Callable
 from datetime import datetime
 from decimal import Decimal
+from itertools import permutations
 from typing import Annotated, Any, Self, TypeVar
 
 from pydantic import BeforeValidator, Field, model_validator
@@ -50,10 +51,7 @@ Item = TypeVar("Item")
 OneOrMore = Annotated[tuple[Item, ...], BeforeValidator(lambda value: value if isinstance(value, list) else [value])]
 
 
-class Dated(Section):
-    """Holds from `start` until just before `end`, for one pool or for all."""
-
-    pool: Text | None = None
+class Lasting(Section):
     start: Moment | None = None
     end: Moment | None = None
 
@@ -62,6 +60,12 @@ class Dated(Section):
         if self.start and self.end and self.end.replace(tzinfo=None) <= self.start.replace(tzinfo=None):
             refuse("ends_before_start", "end")
         return self
+
+
+class Dated(Lasting):
+    """Holds from `start` until just before `end`, for one pool or for all."""
+
+    pool: Text | None = None
 
 
 class DatedPrice(Dated):
@@ -126,12 +130,11 @@ class Payment(Section):
     amount: SignedSum
 
 
-class Voucher(Section):
+class Voucher(Lasting):
     """Serves the months that it touches."""
 
     amount: Sum
     start: Moment
-    end: Moment | None = None
 
 
 class Terms(Section):
@@ -165,6 +168,19 @@ class Tenant(Terms):
     payments: OneOrMore[Payment] = ()
     vouchers: OneOrMore[Voucher] = ()
     opening_balance: SignedSum = Decimal(0)
+
+    @model_validator(mode="after")
+    def _one_commitment_at_a_time(self) -> Self:
+        """A later one may be meant to replace the earlier or to add to it."""
+        for (_, first), (index, second) in permutations(enumerate(self.commitment), 2):
+            start, later = first.start.replace(tzinfo=None), second.start.replace(tzinfo=None)
+            if (
+                first.pool == second.pool
+                and start <= later
+                and not (first.end and first.end.replace(tzinfo=None) <= later)
+            ):
+                refuse("commitments_overlap", "commitment", index)
+        return self
 
 
 class Rule(Section):

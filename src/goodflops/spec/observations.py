@@ -11,6 +11,8 @@ from goodflops.spec.messages import Message
 HOUR_S = 3600
 # The source of what exports cover.
 FILES = "files"
+# Before a kind of coverage: the period of a file that had bad rows.
+REJECTED = "rejected_"
 
 
 class Attempt(NamedTuple):

@@ -1,6 +1,7 @@
 """What each tenant used and is charged, month by month."""
 
 import re
+import time
 from collections import defaultdict
 from dataclasses import dataclass
 from fractions import Fraction
@@ -9,15 +10,17 @@ from itertools import pairwise
 from goodflops.model import calendar
 from goodflops.model.charges import Metered, Month, Priced, Tariff, price_month
 from goodflops.model.leases import Let, place_of
-from goodflops.model.spans import joined
+from goodflops.model.spans import joined, length, without
 from goodflops.spec.records import OUTAGE_CAUSES
 from goodflops.statement.context import Context
 from goodflops.statement.result import Window
 
 OWNERS_FAULTS = ("node_fail", "boot_fail")
 # An administrator takes a node out of the scheduler to hand it to its tenant.
-_HANDED_OVER = re.compile(r"(?i)\b(leased?|rent(ed|al)?|let to)\b|出租|租给|租用|租赁|已租")
-_DOUBTFUL_DOWN_SHARE = 0.5
+_HANDED_OVER = re.compile(r"(?i)\W*((leased|rented|let to)\b|已?出租|已?租给|已租|(lease|rental|租[用赁]中?)\W*$)")
+_FAULT = re.compile(r"(?i)fail|fault|error|broken|crash|xid|repair|not respond|故障|宕机|断电|掉卡|损坏|维修|异常")
+_HANDOVER = "handover"
+_DOUBTFUL_DOWN_SHARE, _UNSEEN_S = 0.5, 3600
 
 
 @dataclass(frozen=True)
@@ -101,9 +104,19 @@ def _outages(context: Context) -> dict[str, list[tuple[str, float, float]]]:
         JOIN (SELECT DISTINCT node FROM leased_nodes) AS lets ON node_id(lets.node) = node_id(listed_events.node)""")
     outages = defaultdict(list)
     for node, rank, start_s, end_s, reason in rows:
-        if not _HANDED_OVER.search(reason or ""):
-            outages[node].append((OUTAGE_CAUSES[rank], start_s, end_s))
+        is_handover = _HANDED_OVER.match(reason or "") and not _FAULT.search(reason)
+        outages[node].append((_HANDOVER if is_handover else OUTAGE_CAUSES[rank], start_s, end_s))
     return outages
+
+
+def _lacks_events(context: Context, start_s: float, end_s: float) -> bool:
+    if context.is_vouched_for:
+        return False
+    if context.ledger:
+        covered = [(row.start_s, row.end_s) for row in context.ledger.coverage if row.kind == "node_events"]
+        return length(without([(start_s, min(end_s, time.time()))], covered)) > _UNSEEN_S
+    first_s, last_s = context.workspace.row("SELECT min(start_s), max(coalesce(end_s, 'inf')) FROM node_events")
+    return first_s is not None and (first_s >= end_s or last_s <= start_s)
 
 
 def _downtime(
@@ -114,8 +127,13 @@ def _downtime(
     for node in let.nodes:
         counted = ((a, b) for cause, a, b in events.get(node, ()) if cause in (level.counts if level else ["down"]))
         found += [(node, *span) for span in joined((max(a, start_s), min(b, end_s)) for a, b in counted)]
+    own = (event for node in let.nodes for event in events.get(node, ()))
+    if level and any(cause == _HANDOVER and a < end_s and b > start_s for cause, a, b in own):
+        context.warn("handover_not_credited", place=place_of(let.row))
     if level and not (context.has_node_events and let.nodes):
         context.warn_once("downtime_unknown")
+    elif level and _lacks_events(context, start_s, end_s):
+        context.warn_once("downtime_partly_unknown")
     elif level and sum(b - a for _, a, b in found) > _DOUBTFUL_DOWN_SHARE * let.count * (end_s - start_s):
         context.warn("lease_mostly_down", place=place_of(let.row))
     return found
