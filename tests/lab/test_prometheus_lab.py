@@ -223,7 +223,8 @@ def merged(batches):
     whole = Batch()
     for batch in batches:
         for name, value in vars(batch).items():
-            setattr(whole, name, getattr(whole, name) + value)
+            if value is not None:
+                setattr(whole, name, getattr(whole, name) + value)
     return whole
 
 
