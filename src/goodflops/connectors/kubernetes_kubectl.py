@@ -16,7 +16,6 @@ from typing import IO, Any
 from urllib.parse import urlencode
 
 from goodflops.spec.errors import SourceDown
-from goodflops.spec.messages import Message
 
 TIMEOUT_S = 90.0
 _PAGE_ITEMS = 500
@@ -31,9 +30,7 @@ _FAILURES = {
 
 
 class KubectlFailed(SourceDown):
-    @property
-    def message(self) -> Message:
-        return self._message
+    """Its text never repeats what kubectl said."""
 
 
 @dataclass

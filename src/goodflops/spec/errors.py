@@ -18,6 +18,11 @@ class GoodflopsError(Exception):
         self.line = line
         self._message = Message(code, **values)
 
+    @property
+    def message(self) -> Message:
+        """What went wrong, without the place."""
+        return self._message
+
     def at(self, file: str, line: int | None = None, key: str = "") -> "GoodflopsError":
         """Return the same error with a place, for code that raised it without knowing where it was."""
         placed = type(self)(self.code, file, line)

@@ -24,3 +24,12 @@ HOSTLIST_BRACKETS = 4
 # Summed over the distinct node lists of one report.
 HOSTLIST_NAMES_IN_ALL = 500_000_000
 JOB_GPUS = 1_000_000
+
+# A Flight Recorder dump of 2,000 calls takes under 1 MiB, and ten times its size in memory while it is read.
+DUMP_BYTES = 128 * MIB
+DUMP_READER_BYTES = 3 * GIB
+DUMP_READER_S = 60
+# Of a longer log, the end is read.
+JOB_LOG_BYTES = 512 * MIB
+JOB_FILES = 400_000
+WORLD_SIZE = 200_000
