@@ -17,6 +17,7 @@ from goodflops.spec.collectives import (
     CPU_BACKEND,
     DEFAULT_GROUP,
     DONE,
+    ENDED,
     ENQUEUED,
     STARTED,
     GroupView,
@@ -117,7 +118,7 @@ def _trace(dump: dict[str, Any], file: str, rank: int, saved_s: float) -> Trace:
             seen[:] = [known, *seen[:7]]
         seq = -1 if known[4] else entry["collective_seq_id" if "collective_seq_id" in entry else "seq_id"]
         state = entry.get("state")
-        state = DONE if entry.get("retired") or state == "completed" else STARTED if state == "started" else ENQUEUED
+        state = DONE if state == "completed" else ENDED if entry.get("retired") else STARTED if state == "started" else ENQUEUED
         duration_ms = entry.get("duration_ms")
         duration_s = math.nan if duration_ms is None else duration_ms / 1e3
         rows.append((group, known[2], seq, known[3], entry["time_created_ns"] / 1e9, duration_s, state))
@@ -142,10 +143,11 @@ def _trace(dump: dict[str, Any], file: str, rank: int, saved_s: float) -> Trace:
             for local_id, status in (dump.get("pg_status") or {}).items()
         },
         starts_at_first_call=bool(entries) and entries[0].get("record_id") == 0,
-        has_unrecorded_calls=backend == CPU_BACKEND
+        has_unrecorded_calls=(backend == CPU_BACKEND or "" in config)
         and any(entry.get("op_id", 0) > entry.get("collective_seq_id", math.inf) for entry in entries[-64:]),
         least_world_size=_least_world_size(config, entries[:1]),
         last_call_site=_call_site(entries[-1].get("frames") or []) if entries else None,
+        timeout_s=float(entries[-1].get("timeout_ms") or 0) / 1e3 if entries else 0,
         saved_s=saved_s,
     )
 

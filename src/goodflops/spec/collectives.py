@@ -12,8 +12,8 @@ Integers = NDArray[np.int64]
 # `group` and `kind` index the trace's own lists. `seq` counts a group's collectives, and is -1 for a send or receive.
 CALL = np.dtype(
     [
-        ("group", "i2"),
-        ("kind", "i2"),
+        ("group", "i4"),
+        ("kind", "i4"),
         ("seq", "i4"),
         ("elements", "i8"),
         ("created_s", "f8"),
@@ -21,7 +21,8 @@ CALL = np.dtype(
         ("state", "i1"),
     ]
 )
-ENQUEUED, STARTED, DONE = range(3)
+# gloo says only that a call has ENDED, by success, timeout or error alike.
+ENQUEUED, STARTED, ENDED, DONE = range(4)
 DEFAULT_GROUP = "0"
 CPU_BACKEND = "gloo"
 
@@ -66,6 +67,7 @@ class Trace:
     least_world_size: int
     # The innermost frame of the user's own code at the last call.
     last_call_site: str | None
+    timeout_s: float
     saved_s: float
 
 

@@ -1,0 +1,117 @@
+"""A verdict from NCCL's RAS reports. Unequal counts are normal in one; a hang takes two that show no progress."""
+
+from collections import defaultdict
+
+from goodflops.diagnosis.finding import Finding, Loss, Wait, named
+from goodflops.spec.collectives import Communicator, Process, RasReport
+from goodflops.spec.messages import Message
+
+_MOST_TOLD = 4
+# Two reports that are closer than this may fall within one step.
+_LEAST_APART_S = 5
+
+
+class _Ranks:
+    """Ranks are numbered within each communicator. The largest is taken to be the whole job."""
+
+    def __init__(self, report: RasReport) -> None:
+        self.world = max(report.communicators, key=lambda one: one.size, default=Communicator("", 0))
+        is_whole = self.world.size >= report.world_size
+        self.of_process = {process: rank for rank, process in self.world.processes.items()} if is_whole else {}
+        self._is_whole = is_whole
+
+    def of(self, communicator: Communicator, members: set[int]) -> set[int]:
+        if communicator is self.world and self._is_whole:
+            return {member for member in members if member >= 0}
+        processes = (communicator.processes.get(member, Process("", 0)) for member in members)
+        return {self.of_process[process] for process in processes if process in self.of_process}
+
+
+def _counts(report: RasReport) -> dict[str, dict[int, dict[str, int]]]:
+    return {one.key: one.launched for one in report.communicators}
+
+
+def _silent(report: RasReport, ranks: _Ranks) -> Finding | None:
+    silent = {rank for one in report.communicators for rank in ranks.of(one, one.silent)}
+    silent |= {ranks.of_process[process] for process in report.silent if process in ranks.of_process}
+    if not (silent or report.silent or any(one.silent for one in report.communicators)):
+        return None
+    processes = report.silent or [one.processes[rank] for one in report.communicators for rank in one.silent & one.processes.keys()]
+    told = [f"{process.host} (pid {process.pid})" for process in dict.fromkeys(processes)]
+    evidence = Message("evidence_ras_silent", processes=told or named(silent))
+    if len(silent) > report.world_size / 2:
+        return Finding("unknown", None, [], sorted(silent), [evidence], [Message("collect_ras")])
+    finding = Finding("missing", "outside_communication", sorted(silent), evidence=[evidence])
+    if len(silent) == len(set(processes)) == 1:
+        finding.hosts[min(silent)] = processes[0].host
+    return finding
+
+
+def _waits(report: RasReport, ranks: _Ranks) -> tuple[list[Wait], set[int]]:
+    """Also return the ranks that launched as many calls as their peers, but of other types."""
+    waits, odd = [], set()
+    for one in report.communicators:
+        totals = {member: sum(counts.values()) for member, counts in one.launched.items()}
+        most = max(totals.values(), default=0)
+        if behind := {member for member, total in totals.items() if total < most}:
+            ahead = totals.keys() - behind
+            if min(behind) < 0 and (ahead_named := {member for member in ahead if member >= 0}):
+                behind = set(range(one.size)) - ahead_named
+            elif min(ahead) < 0:
+                ahead = set(range(one.size)) - behind
+            leader, lagger = (one.launched[end(totals, key=totals.__getitem__)] for end in (max, min))
+            operation = max(leader, key=lambda name: leader[name] - lagger.get(name, 0))
+            waits.append(Wait(one.key[:18], operation, most, sorted(ranks.of(one, ahead)), sorted(ranks.of(one, behind))))
+        elif len(totals) == one.size:
+            sides = defaultdict(set)
+            for member, counts in one.launched.items():
+                sides[frozenset(item for item in counts.items() if item[1])].add(member)
+            usual, *others = sorted(sides.values(), key=len, reverse=True) or [set()]
+            if others and len(usual) > len(others[0]):
+                odd |= ranks.of(one, set().union(*others))
+    return waits, odd
+
+
+def _compared(reports: list[RasReport], ranks: _Ranks) -> Finding:
+    last = reports[-1]
+    waits, odd = _waits(last, ranks)
+    if odd:
+        evidence = [Message("evidence_ras_types", ranks=named(odd))]
+        return Finding("mismatch", "inside_communication", sorted(odd), evidence=evidence)
+    roots = {rank for wait in waits for rank in wait.awaited_ranks} - {rank for wait in waits for rank in wait.waiting_ranks}
+    evidence = [
+        Message("evidence_ras_behind", behind=named(wait.awaited_ranks), operation=wait.operation, group=wait.group)
+        for wait in waits[:_MOST_TOLD]
+        if wait.awaited_ranks
+    ]
+    still = last
+    for report in reversed(reports[:-1]):
+        if _counts(report) != _counts(last):
+            break
+        still = report
+    still_s, is_few = last.taken_s - still.taken_s, len(roots) <= last.world_size / 2
+    has_counts = any(one.launched for one in last.communicators)
+    if has_counts and still_s >= _LEAST_APART_S and waits:
+        evidence.append(Message("evidence_ras_still", time=round(still_s)))
+        loss = Loss(still_s, 1, None, Message("loss_from_ras"))
+        if roots and is_few:
+            return Finding("hang", "outside_communication", sorted(roots), evidence=evidence, waits=waits, loss=loss)
+        return Finding("hang", None, [], sorted(roots), evidence, [Message("collect_all_dumps")], waits, loss=loss)
+    if has_counts and still_s >= _LEAST_APART_S:
+        evidence = [Message("evidence_ras_still", time=round(still_s)), Message("evidence_ras_equal")]
+        return Finding("unknown", evidence=evidence, collect=[Message("collect_all_dumps")])
+    if has_counts and len(reports) > 1 and still is last and _counts(reports[-2]).keys() == _counts(last).keys():
+        return Finding("healthy", evidence=[Message("evidence_ras_moving")])
+    evidence.append(Message("evidence_ras_once"))
+    return Finding("unknown", None, [], sorted(roots) * is_few, evidence, [Message("collect_ras")])
+
+
+def from_ras(reports: list[RasReport]) -> Finding | None:
+    if not reports:
+        return None
+    reports = sorted(reports, key=lambda report: report.taken_s)
+    ranks = _Ranks(reports[-1])
+    finding = _silent(reports[-1], ranks) or _compared(reports, ranks)
+    finding.hosts |= {rank: process.host for process, rank in ranks.of_process.items()}
+    finding.world_size = reports[-1].world_size
+    return finding

@@ -1,0 +1,1 @@
+"""Watches running jobs, and takes a bad node out."""
