@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from goodflops.billing.bill import bill
     from goodflops.billing.result import Billing
+    from goodflops.diagnosis.diagnose import diagnose
+    from goodflops.diagnosis.result import Diagnosis
     from goodflops.estimate.fabric import FabricPlan, estimate_fabric
     from goodflops.estimate.inference import InferenceEstimate, estimate_infer
     from goodflops.estimate.training import TrainingEstimate, estimate_train
@@ -26,6 +28,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Billing",
     "Comparison",
+    "Diagnosis",
     "FabricPlan",
     "GoodflopsError",
     "InferenceEstimate",
@@ -37,6 +40,7 @@ __all__ = [
     "TrainingEstimate",
     "bill",
     "demo",
+    "diagnose",
     "estimate_fabric",
     "estimate_infer",
     "estimate_runs",
@@ -51,6 +55,8 @@ _HOMES = {
     "GoodflopsError": "spec.errors",
     "Billing": "billing.result",
     "bill": "billing.bill",
+    "Diagnosis": "diagnosis.result",
+    "diagnose": "diagnosis.diagnose",
     "FabricPlan": "estimate.fabric",
     "estimate_fabric": "estimate.fabric",
     "InferenceEstimate": "estimate.inference",

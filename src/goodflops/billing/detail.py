@@ -74,7 +74,7 @@ def _lease_use(context: Context, charged: Charged, let: Let, seen: list[float | 
 
 def _job_uses(context: Context) -> dict[str, list[tuple[str, JobUse]]]:
     """Return each tenant's rows, each with its pool."""
-    stalls = "own_seen_s - own_active_s, never_used_s, startup_s, checkpoint_s, data_wait_s"
+    stalls = "own_seen_s - own_active_s, never_used_s, startup_s, checkpoint_s, data_wait_s, hang_s"
     activity = (
         f"SELECT id, list_sum([{stalls}]) AS stalled_s FROM job_activity"
         if context.ledger

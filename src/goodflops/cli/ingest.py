@@ -38,7 +38,9 @@ def run(
     password_file: Annotated[Path | None, option("password-file", "FILE")] = None,
     ca_file: Annotated[Path | None, option("ca-file", "FILE")] = None,
     tenant: Annotated[str | None, option("tenant", "ID")] = None,
-    forget: Annotated[Literal["jobs", "node_events", "telemetry", "logs", "leases"] | None, option("forget")] = None,
+    forget: Annotated[
+        Literal["jobs", "node_events", "telemetry", "logs", "waits", "leases"] | None, option("forget")
+    ] = None,
     rename: Annotated[str | None, option("rename", "OLD=NEW")] = None,
     overrides: Overrides = None,
     fields: reading.Fields = "",

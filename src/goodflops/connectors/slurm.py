@@ -24,9 +24,11 @@ def _stamp(moment_s: float) -> str:
     return datetime.fromtimestamp(moment_s, UTC).strftime("%Y-%m-%dT%H:%M:%S")
 
 
-def _run(*command: str, into: Path | None = None) -> str:
+def run(*command: str, into: Path | None = None, timeout_s: int = _TIMEOUT_S) -> str:
     """Times go in and come out in UTC, and the user's own output settings are put aside."""
-    environment = {name: value for name, value in os.environ.items() if not name.startswith("SACCT_")}
+    environment = {
+        name: value for name, value in os.environ.items() if not name.startswith(("SACCT_", "SQUEUE_", "SINFO_"))
+    }
     environment |= {"TZ": "UTC", "SLURM_TIME_FORMAT": "%s", "LC_ALL": "C"}
     try:
         with (into or Path(os.devnull)).open("wb") as file:
@@ -36,13 +38,13 @@ def _run(*command: str, into: Path | None = None) -> str:
                 stdin=subprocess.DEVNULL,
                 stdout=file if into else subprocess.PIPE,
                 stderr=subprocess.PIPE,
-                timeout=_TIMEOUT_S,
+                timeout=timeout_s,
                 check=False,
             )
     except FileNotFoundError:
         raise SourceDown("slurm_command_missing", command=command[0]) from None
     except subprocess.TimeoutExpired:
-        raise SourceDown("slurm_slow", command=command[0], time=_TIMEOUT_S) from None
+        raise SourceDown("slurm_slow", command=command[0], time=timeout_s) from None
     complaint = done.stderr.decode(errors="replace").strip()
     # sacct may lose its database half-way and still exit with 0.
     if done.returncode or re.search(r"(?i)error:.*(slurmdbd|database|connect|persist)", complaint):
@@ -52,7 +54,7 @@ def _run(*command: str, into: Path | None = None) -> str:
 
 def _table(columns: int, *arguments: str) -> Iterator[list[str]]:
     """The last column may hold the delimiter. A line of too few cells continues the text before it."""
-    lines = _run("sacctmgr", "--noheader", "--parsable2", "show", *arguments).split("\n")
+    lines = run("sacctmgr", "--noheader", "--parsable2", "show", *arguments).split("\n")
     return (cells for line in lines if len(cells := line.split("|", columns - 1)) == columns)
 
 
@@ -63,10 +65,10 @@ def _seconds(cell: str) -> float | None:
 class Slurm:
     def __init__(self, name: str | None, gpu_resources: Sequence[str]) -> None:
         """Without `name`, the cluster is the one that this machine belongs to."""
-        config = dict(re.findall(r"(?m)^(\w+) += (.*)$", _run("sacctmgr", "show", "config")))
+        config = dict(re.findall(r"(?m)^(\w+) += (.*)$", run("sacctmgr", "show", "config")))
         known = [cells[0] for cells in _table(1, "cluster", "format=Cluster") if cells[0]]
         if not name:
-            local = len(known) != 1 and re.search(r"(?m)^ClusterName += (\S+)", _run("scontrol", "show", "config"))
+            local = len(known) != 1 and re.search(r"(?m)^ClusterName += (\S+)", run("scontrol", "show", "config"))
             name = local[1].lower() if local else next(iter(known), "")
         if name not in known:
             raise GoodflopsError("slurm_unknown_cluster", value=name, names=known)
@@ -85,7 +87,7 @@ class Slurm:
         fields = _FIELDS + ",TRESUsageInTot" * self._has_gpu_util + ",JobName"
         flags = ["--allusers", "--duplicates", "--parsable2", f"--clusters={self.name}", f"--format={fields}"]
         flags += ["--allocations"] * (not self._has_gpu_util) + [f"--jobs={','.join(job_ids)}"] * bool(job_ids)
-        _run("sacct", *flags, f"--starttime={_stamp(start_s)}", f"--endtime={_stamp(end_s)}", into=path)
+        run("sacct", *flags, f"--starttime={_stamp(start_s)}", f"--endtime={_stamp(end_s)}", into=path)
 
     def first_registered_s(self) -> float | None:
         rows = _table(1, "event", f"clusters={self.name}", "event=cluster", "all_time", "format=TimeStart")

@@ -48,7 +48,11 @@ def slow_links(pairs: list[tuple[int, int, Timing]], finding: Finding) -> bool:
         lines = defaultdict(list)
         for pair in matrix:
             # A bad NIC leaves the links within its host alone.
-            if pair in slow or finding.hosts[pair[0]] != finding.hosts[pair[1]] or len(set(finding.hosts.values())) == 1:
+            if (
+                pair in slow
+                or finding.hosts[pair[0]] != finding.hosts[pair[1]]
+                or len(set(finding.hosts.values())) == 1
+            ):
                 lines[pair[end]].append(pair)
         for rank, line in sorted(lines.items()):
             cells = [pair for pair in line if pair in slow]
@@ -64,7 +68,9 @@ def slow_links(pairs: list[tuple[int, int, Timing]], finding: Finding) -> bool:
         finding.links.append(SlowLink(sender, receiver, times))
         finding.suspects += [sender, receiver]
         # In a ring each rank has one peer each way, so an end cannot be told from the link.
-        is_cleared = all(any(pair[end] == (sender, receiver)[end] for pair in matrix.keys() - slow.keys()) for end in (0, 1))
+        is_cleared = all(
+            any(pair[end] == (sender, receiver)[end] for pair in matrix.keys() - slow.keys()) for end in (0, 1)
+        )
         if count < _MOST_TOLD:
             code = "evidence_slow_link" if is_cleared else "evidence_slow_pair"
             finding.evidence.append(Message(code, sender=sender, receiver=receiver, times=round(times, 1)))

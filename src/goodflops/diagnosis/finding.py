@@ -66,6 +66,8 @@ class Finding:
     stragglers: list[Straggler] = field(default_factory=list)
     links: list[SlowLink] = field(default_factory=list)
     loss: Loss | None = None
+    # True of a mismatch that stopped nothing.
+    has_run_on: bool = False
     hosts: dict[int, str] = field(default_factory=dict)
     world_size: int = 0
 

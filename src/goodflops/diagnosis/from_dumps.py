@@ -25,7 +25,7 @@ def _unknown(reason: Message, collect: Message, suspects: list[int]) -> Finding:
     return Finding("unknown", suspects=suspects, evidence=[reason], collect=[collect])
 
 
-def from_dumps(job: Job, unreadable: set[int]) -> DumpsRead:
+def from_dumps(job: Job, unreadable: set[int], has_timed_out: bool) -> DumpsRead:
     if not any(len(rank.calls) for rank in job.ranks.values()):
         return DumpsRead(_unknown(Message("evidence_no_calls"), Message("collect_buffer"), []), [])
     rhythm = Rhythm(job)
@@ -35,25 +35,28 @@ def from_dumps(job: Job, unreadable: set[int]) -> DumpsRead:
     finding = find_mismatch(job, rhythm, graph.first_unmet)
     if finding:
         finding.waits = graph.waits
-        finding.evidence += [Message("evidence_ran_on")] * _ran_on(finding, job, rhythm, bool(graph.waiting))
+        finding.has_run_on = _ran_on(finding, job, rhythm, bool(graph.waiting))
+        finding.evidence += [Message("evidence_ran_on")] * finding.has_run_on
     elif len(job.ranks) == 1 or len(job.absent) > job.world_size / 2:
         reason = Message("evidence_few_dumps", count=len(job.ranks))
         return DumpsRead(_unknown(reason, Message("collect_all_dumps"), []), warnings)
     elif is_running:
         warnings.append(Message("dumps_of_running_job"))
     else:
-        finding = find_hang(job, rhythm, graph, unreadable)
+        finding = find_hang(job, rhythm, graph, unreadable, has_timed_out)
     pace = find_stragglers(job, rhythm)
     if finding:
-        is_stalled = finding.verdict != "unknown" and (graph.waiting or finding.verdict != "mismatch")
+        is_stalled = finding.verdict != "unknown" and not finding.has_run_on
         finding.loss = stall_loss(job, graph) if is_stalled else None
         if slow := pace.finding.culprits:
             finding.evidence.append(Message("evidence_also_slow", ranks=named(slow)))
     elif job.absent and pace.finding.verdict == "healthy":
         absent = named(job.absent)
-        finding = _unknown(Message("evidence_lost_file", ranks=absent), Message("collect_dumps", ranks=absent), job.absent)
-    elif not rhythm.roles and not all(rank.has_whole_history for rank in job.ranks.values()) and graph.stale:
-        finding = _unknown(Message("evidence_no_steps"), Message("collect_again"), [])
+        finding = _unknown(
+            Message("evidence_lost_file", ranks=absent), Message("collect_dumps", ranks=absent), job.absent
+        )
+    elif graph.stale and graph.pending and not is_running and pace.finding.verdict == "healthy":
+        finding = _unknown(Message("evidence_dumps_apart"), Message("collect_again"), [])
     else:
         finding, warnings = pace.finding, warnings + pace.warnings
         if finding.verdict == "healthy":
@@ -64,7 +67,7 @@ def from_dumps(job: Job, unreadable: set[int]) -> DumpsRead:
     if not job.is_size_known:
         warnings.append(Message("world_size_assumed", size=job.world_size))
     usual = max(rhythm.roles, key=lambda role: len(role.starts), default=None)
-    return DumpsRead(finding, warnings, pace, rhythm.step_s, usual and len(usual.pattern) or None)
+    return DumpsRead(finding, warnings, pace, rhythm.step_s, len(usual.pattern) if usual else None)
 
 
 def _ran_on(finding: Finding, job: Job, rhythm: Rhythm, is_waiting: bool) -> bool:

@@ -93,7 +93,9 @@ def from_inspector(logs: list[InspectorLog]) -> Finding | None:
         processes[one.communicator][one.rank] = one.process
     world = max(sizes, key=lambda name: (sizes[name], len(processes[name])))
     rank_of = {process: rank for rank, process in processes[world].items()}
-    finding = Finding("healthy", hosts={rank: process.host for process, rank in rank_of.items()}, world_size=sizes[world])
+    finding = Finding(
+        "healthy", hosts={rank: process.host for process, rank in rank_of.items()}, world_size=sizes[world]
+    )
     if any(one.process not in rank_of for one in timings) or len(rank_of) < 2:
         # Without a communicator that holds every process, no number is the job's rank.
         return Finding("unknown", evidence=[Message("evidence_inspector_few")], collect=[Message("collect_inspector")])

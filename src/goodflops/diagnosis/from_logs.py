@@ -42,7 +42,9 @@ def _hang(calls: dict[tuple[str | None, int], list[Timeout]], told: dict[int, tu
     finding = Finding("hang")
     timed_out = {one.rank for timeouts in calls.values() for one in timeouts}
     silent = set(range(size)) - timed_out
-    default = {seq: {one.rank for one in timeouts} for (group, seq), timeouts in calls.items() if group == DEFAULT_GROUP}
+    default = {
+        seq: {one.rank for one in timeouts} for (group, seq), timeouts in calls.items() if group == DEFAULT_GROUP
+    }
     main_seq = max(default, key=lambda seq: (len(default[seq]), seq), default=None)
     is_one_group = all(group == DEFAULT_GROUP for group, _ in calls)
     if main_seq is not None:
@@ -58,7 +60,11 @@ def _hang(calls: dict[tuple[str | None, int], list[Timeout]], told: dict[int, tu
         finding.waits.append(Wait(group or "?", operation, seq, ranks, awaited))
     most = max(1, size * _MOST_SILENT_SHARE)
     if behind and len(behind) <= size / 2:
-        finding.place, finding.culprits, finding.suspects = "outside_communication", sorted(behind), sorted(silent - behind)
+        finding.place, finding.culprits, finding.suspects = (
+            "outside_communication",
+            sorted(behind),
+            sorted(silent - behind),
+        )
         finding.evidence.append(Message("evidence_log_behind", ranks=named(behind), seq=main_seq))
     elif earlier and len(earlier) <= most and not silent and is_one_group:
         finding.place, finding.culprits = "inside_communication", sorted(earlier)

@@ -36,7 +36,9 @@ def _silent(report: RasReport, ranks: _Ranks) -> Finding | None:
     silent |= {ranks.of_process[process] for process in report.silent if process in ranks.of_process}
     if not (silent or report.silent or any(one.silent for one in report.communicators)):
         return None
-    processes = report.silent or [one.processes[rank] for one in report.communicators for rank in one.silent & one.processes.keys()]
+    processes = report.silent or [
+        one.processes[rank] for one in report.communicators for rank in one.silent & one.processes.keys()
+    ]
     told = [f"{process.host} (pid {process.pid})" for process in dict.fromkeys(processes)]
     evidence = Message("evidence_ras_silent", processes=told or named(silent))
     if len(silent) > report.world_size / 2:
@@ -61,7 +63,9 @@ def _waits(report: RasReport, ranks: _Ranks) -> tuple[list[Wait], set[int]]:
                 ahead = set(range(one.size)) - behind
             leader, lagger = (one.launched[end(totals, key=totals.__getitem__)] for end in (max, min))
             operation = max(leader, key=lambda name: leader[name] - lagger.get(name, 0))
-            waits.append(Wait(one.key[:18], operation, most, sorted(ranks.of(one, ahead)), sorted(ranks.of(one, behind))))
+            waits.append(
+                Wait(one.key[:18], operation, most, sorted(ranks.of(one, ahead)), sorted(ranks.of(one, behind)))
+            )
         elif len(totals) == one.size:
             sides = defaultdict(set)
             for member, counts in one.launched.items():
@@ -78,7 +82,9 @@ def _compared(reports: list[RasReport], ranks: _Ranks) -> Finding:
     if odd:
         evidence = [Message("evidence_ras_types", ranks=named(odd))]
         return Finding("mismatch", "inside_communication", sorted(odd), evidence=evidence)
-    roots = {rank for wait in waits for rank in wait.awaited_ranks} - {rank for wait in waits for rank in wait.waiting_ranks}
+    roots = {rank for wait in waits for rank in wait.awaited_ranks} - {
+        rank for wait in waits for rank in wait.waiting_ranks
+    }
     evidence = [
         Message("evidence_ras_behind", behind=named(wait.awaited_ranks), operation=wait.operation, group=wait.group)
         for wait in waits[:_MOST_TOLD]

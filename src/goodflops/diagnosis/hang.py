@@ -21,9 +21,9 @@ def _silences_s(job: Job, ranks: set[int]) -> list[float]:
 
 def was_running(job: Job, rhythm: Rhythm, graph: WaitGraph) -> bool:
     """At any moment of a healthy job, some ranks wait for others."""
-    if not graph.waiting or not graph.waiting <= graph.pending or rhythm.step_s is None:
+    if not graph.pending or not (graph.waiting <= graph.pending or graph.stale) or rhythm.step_s is None:
         return False
-    return all(-1 <= silence_s < 2 * rhythm.step_s for silence_s in _silences_s(job, graph.waiting))
+    return all(-1 <= silence_s < 2 * rhythm.step_s for silence_s in _silences_s(job, graph.pending))
 
 
 def stall_loss(job: Job, graph: WaitGraph) -> Loss | None:
@@ -57,7 +57,10 @@ def _chain(graph: WaitGraph, roots: set[int]) -> list[Message]:
     direct = [wait for wait in graph.waits if roots & set(wait.awaited_ranks) and set(wait.waiting_ranks) - roots]
     direct.sort(key=lambda wait: (wait.sequence_number is None, len(wait.awaited_ranks), -len(wait.waiting_ranks)))
     passed_on = (graph.awaited & graph.waiting) - roots
-    return [*map(told, direct[:_MOST_TOLD]), *[Message("evidence_only_waits", ranks=named(passed_on))] * bool(passed_on)]
+    return [
+        *map(told, direct[:_MOST_TOLD]),
+        *[Message("evidence_only_waits", ranks=named(passed_on))] * bool(passed_on),
+    ]
 
 
 def _may_wait_for_absent(job: Job, number: int) -> bool:
@@ -69,7 +72,7 @@ def _may_wait_for_absent(job: Job, number: int) -> bool:
     if group.is_listed and not set(job.absent) & set(group.members):
         return False
     return not any(
-        places[-1] < len(rank.calls) - 1 and rank.calls["seq"][places[-1]] >= calls["seq"][-1]
+        (places[-1] < len(rank.calls) - 1 and rank.calls["seq"][places[-1]] >= calls["seq"][-1])
         or rank.calls["seq"][places[-1]] > calls["seq"][-1]
         for rank, places in job.callers(group)
     )
@@ -140,15 +143,17 @@ def _all_inside(graph: WaitGraph) -> Finding:
     return Finding("hang", "inside_communication", [], suspects, evidence, collect)
 
 
-def _missing(job: Job, rhythm: Rhythm, graph: WaitGraph, unreadable: set[int]) -> Finding | None:
+def _missing(job: Job, rhythm: Rhythm, graph: WaitGraph, unreadable: set[int], has_timed_out: bool) -> Finding | None:
     absent = set(job.absent)
     failed = {number for number, one in job.progress.items() if one.state == "failed"}
     is_awaited = bool(absent & graph.awaited) or any(is_open for _, is_open in graph.stuck)
     broke_off = [number for number, rank in job.ranks.items() if rhythm.ends_mid_step(rank)] if job.calls_block else []
-    if not (is_awaited or graph.waits or failed or broke_off):
+    if not (is_awaited or graph.waits or failed or broke_off or has_timed_out):
         return None
     finding = Finding("missing", "outside_communication", evidence=[Message("evidence_no_dump", ranks=named(absent))])
-    finding.evidence += _chain(graph, absent) or [Message("evidence_broke_off", ranks=named(broke_off or failed or graph.waiting))]
+    finding.evidence += _chain(graph, absent) or [
+        Message("evidence_broke_off", ranks=named(broke_off or failed or graph.waiting or job.ranks))
+    ]
     # A rank that lives and has not dumped, or whose file is damaged, may be waiting like the rest.
     doubtful = absent & unreadable | {
         number
@@ -167,22 +172,21 @@ def _missing(job: Job, rhythm: Rhythm, graph: WaitGraph, unreadable: set[int]) -
     return finding
 
 
-def find_hang(job: Job, rhythm: Rhythm, graph: WaitGraph, unreadable: set[int]) -> Finding | None:
+def find_hang(job: Job, rhythm: Rhythm, graph: WaitGraph, unreadable: set[int], has_timed_out: bool) -> Finding | None:
     waiting, awaited = graph.waiting, graph.awaited & job.ranks.keys()
     on_gpu = awaited & (graph.overtaken.keys() | graph.never_started)
     roots = {rank for rank in awaited - waiting if not _may_wait_for_absent(job, rank)} | on_gpu
-    # With timing on, a GPU that began none of its calls has stopped, whatever its process has enqueued since.
     is_alone = len(roots) == 1 or (not job.hides_sends and len(roots) <= job.world_size / 2)
     finding: Finding | None
     if roots and job.absent and job.hides_sends:
-        finding = _missing(job, rhythm, graph, unreadable)
+        finding = _missing(job, rhythm, graph, unreadable, has_timed_out)
     elif roots and is_alone:
         finding = _stopped(job, graph, roots)
         finding.suspects = job.absent
     elif roots:
         finding = _undecided(job, rhythm, graph, roots)
     elif job.absent:
-        finding = _missing(job, rhythm, graph, unreadable)
+        finding = _missing(job, rhythm, graph, unreadable, has_timed_out)
     elif graph.stuck:
         finding = _all_inside(graph)
     else:

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -91,6 +91,12 @@ class Job:
     def hides_sends(self) -> bool:
         return any(trace.has_unrecorded_calls for rank in self.ranks.values() for trace in rank.traces.values())
 
+    def resized(self, size: int, is_known: bool) -> "Job":
+        for group in self.groups:
+            if group.name == DEFAULT_GROUP:
+                group.members = list(range(size))
+        return replace(self, world_size=size, is_size_known=is_known)
+
     def callers(self, group: Group) -> Iterator[tuple[Rank, NDArray[np.int32]]]:
         for member in group.members:
             if (rank := self.ranks.get(member)) and (places := rank.collectives.get(group.number)) is not None:
@@ -146,7 +152,7 @@ def join(traces: list[Trace], progress: dict[int, Progress], hosts: dict[int, st
     ranks = {number: Rank(number, _in_order(found), found) for number, found in sorted(by_rank.items())}
     job = Job(size, bool(world_size) or told >= size, ranks, list(groups.values()), list(kinds), progress, hosts)
     if not job.is_size_known and not job.absent and _lacks_highest_rank(job):
-        return _one_larger(job)
+        return job.resized(size + 1, is_known=False)
     return job
 
 
@@ -169,10 +175,3 @@ def _lacks_highest_rank(job: Job) -> bool:
         if usual == {len(last.members) + 1} and sum(len(group.members) for group in alike) == job.world_size:
             return True
     return False
-
-
-def _one_larger(job: Job) -> Job:
-    for group in job.groups:
-        if group.name == DEFAULT_GROUP:
-            group.members.append(job.world_size)
-    return Job(job.world_size + 1, False, job.ranks, job.groups, job.kinds, job.progress, job.hosts)

@@ -68,9 +68,13 @@ def _keys(traces: list[Trace]) -> set[tuple[int, str]]:
     return {(trace.rank, trace.backend) for trace in traces}
 
 
-def one_run(traces: list[Trace], progress: dict[int, Progress], earlier: list[Progress]) -> tuple[list[Trace], list[str]]:
+def one_run(
+    traces: list[Trace], progress: dict[int, Progress], earlier: list[Progress]
+) -> tuple[list[Trace], list[str]]:
     """Return the newest dump of each rank and backend, and the files of other runs."""
-    old_folders = {PurePath(one.file).parent for one in earlier} - {PurePath(one.file).parent for one in progress.values()}
+    old_folders = {PurePath(one.file).parent for one in earlier} - {
+        PurePath(one.file).parent for one in progress.values()
+    }
     current = [trace for trace in traces if PurePath(trace.file).parent.parent not in old_folders]
     current = [
         trace

@@ -24,7 +24,7 @@ def excess_shares(steps: Steps) -> Floats:
     """By rank and step: own time above the peers', as a share of the usual."""
     usual_s = lower_median(steps.own_s, 0)
     # Where calls overlap the work, their durations may add up to most of the step.
-    scale_s = max(lower_median(usual_s, 0), lower_median(steps.step_s, 0) / 4, 1e-6)
+    scale_s = max(float(lower_median(usual_s, 0)), float(lower_median(steps.step_s, 0)) / 4, 1e-6)
     excess = (steps.own_s - usual_s) / scale_s
     return np.asarray(excess - lower_median(lower_median(excess, 1), 0))
 
@@ -74,12 +74,14 @@ def find_outliers(steps: Steps, excess: Floats) -> list[Straggler]:
 
         def stands_out(part: Floats, least: float, z: float) -> bool:
             error = _MEDIAN_ERROR * noise / math.sqrt(max(len(part), 1))
-            return len(part) >= LEAST_STEPS and np.median(part) >= max(least, z * error, between_ranks)
+            return len(part) >= LEAST_STEPS and float(np.median(part)) >= max(least, z * error, between_ranks)
 
         cap = max(2 * _LEAST_IN_STRETCH, 2 * noise)
         start, end = _worst_stretch(values.clip(0, cap) - max(cap / 3, noise))
         stretch = values[start:end]
-        is_stretch = stands_out(stretch, _LEAST_IN_STRETCH, least_z + 1) and np.mean(stretch > np.median(stretch) / 3) >= 0.8
+        is_stretch = (
+            stands_out(stretch, _LEAST_IN_STRETCH, least_z + 1) and np.mean(stretch > np.median(stretch) / 3) >= 0.8
+        )
         rest = np.concatenate([values[:start], values[end:]])
         is_whole = len(rest) < max(3, count / 10) or (is_stretch and np.median(rest) > np.median(stretch) / 2)
         is_constant = stands_out(values, _LEAST_CONSTANT, least_z)
@@ -94,7 +96,10 @@ def find_outliers(steps: Steps, excess: Floats) -> list[Straggler]:
             and spikes[row] > usual_spikes
             and _chance_of_at_least(int(spikes[row]), usual_spikes) * ranks < _SPIKES_BY_CHANCE
         ):
-            pattern, slow = "intermittent", values[values >= np.median(values)] if is_constant else excess[row][is_spike[row]]
+            pattern, slow = (
+                "intermittent",
+                values[values >= np.median(values)] if is_constant else excess[row][is_spike[row]],
+            )
         else:
             continue
         found.append(Straggler(steps.ranks[row], pattern, float(np.median(slow)), len(slow), count))

@@ -3,6 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 
@@ -80,7 +81,7 @@ class Rhythm:
         """By step and call: the time until the next call."""
         role = self.role_of[rank.number]
         created_s = rank.calls["created_s"][self.places(rank)]
-        return np.diff(created_s[role.starts[rank.number][:, None] + np.arange(len(role.pattern) + 1)])
+        return np.asarray(np.diff(created_s[role.starts[rank.number][:, None] + np.arange(len(role.pattern) + 1)]))
 
     @cached_property
     def step_s(self) -> float | None:
@@ -132,7 +133,7 @@ def _matches(tokens: Integers, pattern: Integers) -> Integers:
     whole = np.append(pattern, pattern[0])
     starts = np.flatnonzero(tokens[: max(len(tokens) - len(pattern), 0)] == pattern[0])
     starts = starts[tokens[starts + 1] == whole[1]]
-    return starts[(tokens[starts[:, None] + np.arange(len(whole))] == whole).all(1)]
+    return np.compress((tokens[starts[:, None] + np.arange(len(whole))] == whole).all(1), starts)
 
 
 def _coverage(starts: Integers, period: int, length: int) -> float:
@@ -154,13 +155,15 @@ def _discover(tokens: Integers, widths: Integers) -> tuple[Integers, float] | No
     candidates = []
     for pair in [pair for count in sorted(by_count) for pair in by_count[count][:2]][:_MOST_ANCHORS]:
         cuts = np.flatnonzero(pairs == pair).tolist()
-        pieces = Counter(tokens[start:end].tobytes() for start, end in zip(cuts, cuts[1:], strict=False))
+        pieces = Counter(tokens[start:end].tobytes() for start, end in pairwise(cuts))
         pattern = np.frombuffer(max(pieces, key=lambda piece: pieces[piece] * len(piece)), np.int64)
         starts = _matches(tokens, pattern)
         coverage = _coverage(starts, len(pattern), len(tokens))
         if coverage >= _LEAST_COVERAGE:
             width = int(widths[starts[0] : starts[0] + len(pattern)].max())
-            candidates.append((len(starts) >= _ENOUGH_REPEATS, width, round(coverage, 1), -len(pattern), coverage, pattern))
+            candidates.append(
+                (len(starts) >= _ENOUGH_REPEATS, width, round(coverage, 1), -len(pattern), coverage, pattern)
+            )
     if not candidates:
         return None
     *_, coverage, pattern = max(candidates, key=lambda candidate: candidate[:5])

@@ -77,7 +77,9 @@ class _Judge:
         self.warnings: list[Message] = []
 
     def _excused(self, steps: Steps, excess: Floats, one: Straggler) -> Message | None:
-        more = steps.elements_per_step[steps.ranks.index(one.rank)] / max(lower_median(steps.elements_per_step, 0), 1) - 1
+        more = (
+            steps.elements_per_step[steps.ranks.index(one.rank)] / max(lower_median(steps.elements_per_step, 0), 1) - 1
+        )
         if more > max(one.excess_share / 2, _UNEVEN / 2) and one.pattern != "intermittent":
             return Message("evidence_uneven_tensors", rank=one.rank, excess=one.excess_share, more=more)
         if one.rank == 0 and one.pattern == "intermittent" and has_fixed_interval(steps, excess, 0):
@@ -142,13 +144,17 @@ class _Judge:
             self.finding.evidence.append(Message("evidence_uneven_wandering", excess=waited, count=len(turns)))
 
     def note_uneven_roles(self) -> None:
-        levels = defaultdict(list)
+        levels: dict[float, list[int]] = defaultdict(list)
         for steps in self.times.roles:
-            if len(steps.step_s) >= LEAST_STEPS and not np.isnan(own_s := lower_median(lower_median(steps.own_s, 0), 0)):
+            if len(steps.step_s) >= LEAST_STEPS and not np.isnan(
+                own_s := lower_median(lower_median(steps.own_s, 0), 0)
+            ):
                 levels[float(own_s)] += steps.ranks
         if len(levels) > 1 and (least_s := min(levels)) > 0 and max(levels) > (1 + _UNEVEN) * least_s:
             excess = max(levels) / least_s - 1
-            self.finding.evidence.append(Message("evidence_uneven_role", ranks=named(levels[max(levels)]), excess=excess))
+            self.finding.evidence.append(
+                Message("evidence_uneven_role", ranks=named(levels[max(levels)]), excess=excess)
+            )
 
     def settle_pipelines(self) -> None:
         """Untimed sends hide their waits, so a slow rank's whole pipeline looks slow."""

@@ -152,7 +152,11 @@ class _Builder:
             # By one call, the watchdog may only not have looked yet.
             is_clear = counts[-1] - count >= 2 or ahead == len(counts) - 1 >= 2
             known = self.graph.overtaken.get(member)
-            if is_clear and not self.is_idle[member] and (known is None or len(group.members) > len(known.group.members)):
+            if (
+                is_clear
+                and not self.is_idle[member]
+                and (known is None or len(group.members) > len(known.group.members))
+            ):
                 self.graph.overtaken[member] = Overtaken(group, count, counts[-1])
 
     def add_sends(self) -> None:

@@ -31,11 +31,13 @@ def load_ledger(
     to_s = math.inf if request.end_s is None else math.ceil(request.end_s / HOUR_S) * HOUR_S
     low, high = f"'{from_s}'::DOUBLE", f"'{to_s}'::DOUBLE"
     workspace.db.execute(records.SCHEMA + "DROP TABLE attempts")
-    for name in ("gpu_hours", "signals", "serving_hours", "job_spans"):
+    for name in ("gpu_hours", "signals", "serving_hours", "job_spans", "job_waits"):
         back_s = _LONGEST_SPAN_S * (name == "job_spans")
-        rows = ledger.relation(name, from_s - back_s, to_s - 1)
+        # A hang at a job's end is set before the work that the job lost, so a later one may reach into the window.
+        ahead_s = _LONGEST_SPAN_S * (name == "job_waits")
+        rows = ledger.relation(name, from_s - back_s, to_s + ahead_s - 1)
         workspace.db.execute(
-            f"CREATE VIEW {name} AS FROM {rows} WHERE start_s >= {low} - {back_s} AND start_s < {high}"
+            f"CREATE VIEW {name} AS FROM {rows} WHERE start_s >= {low} - {back_s} AND start_s < {high} + {ahead_s}"
         )
     workspace.db.execute(f"""
         CREATE VIEW stored_attempts AS FROM {ledger.relation("attempts", from_s)}

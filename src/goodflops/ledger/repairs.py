@@ -17,7 +17,7 @@ from goodflops.store.snapshot import read_snapshot
 from goodflops.store.tables import TABLES
 from goodflops.store.writer import Counts, locked, rewrite
 
-Forgettable = Literal["jobs", "node_events", "telemetry", "logs", "leases"]
+Forgettable = Literal["jobs", "node_events", "telemetry", "logs", "waits", "leases"]
 _TOUCHES = "least(start_s, {}) < $to AND coalesce(end_s, 'inf') >= $from".format
 _STARTS_IN = "start_s >= $from AND start_s < $to"
 _OF_CLUSTERS = [name for name, table in TABLES.items() if "cluster" in table.columns]
@@ -26,6 +26,7 @@ _ROWS = {
     "node_events": {"node_events": _TOUCHES("start_s"), "memberships": _TOUCHES("start_s")},
     "telemetry": {"gpu_hours": _STARTS_IN, "serving_hours": _STARTS_IN, "signals": f"{_STARTS_IN} AND kind <> 'xid'"},
     "logs": {"job_spans": _STARTS_IN, "signals": f"{_STARTS_IN} AND kind = 'xid'"},
+    "waits": {"job_waits": _STARTS_IN},
     "leases": {"leases": "true"},
 }
 

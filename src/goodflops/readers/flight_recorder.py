@@ -118,7 +118,15 @@ def _trace(dump: dict[str, Any], file: str, rank: int, saved_s: float) -> Trace:
             seen[:] = [known, *seen[:7]]
         seq = -1 if known[4] else entry["collective_seq_id" if "collective_seq_id" in entry else "seq_id"]
         state = entry.get("state")
-        state = DONE if state == "completed" else ENDED if entry.get("retired") else STARTED if state == "started" else ENQUEUED
+        state = (
+            DONE
+            if state == "completed"
+            else ENDED
+            if entry.get("retired")
+            else STARTED
+            if state == "started"
+            else ENQUEUED
+        )
         duration_ms = entry.get("duration_ms")
         duration_s = math.nan if duration_ms is None else duration_ms / 1e3
         rows.append((group, known[2], seq, known[3], entry["time_created_ns"] / 1e9, duration_s, state))
@@ -216,4 +224,4 @@ def _with_batches_folded(calls: Any, kinds: list[Kind]) -> Any:
 
 def _call_site(frames: list[dict[str, Any]]) -> str | None:
     own = next((frame for frame in frames if not _LIBRARY_FRAME.search(frame["filename"])), None)
-    return own and f"{_text(own['filename'])}:{_text(own['line'])} {_text(own['name'])}" or None
+    return (own and f"{_text(own['filename'])}:{_text(own['line'])} {_text(own['name'])}") or None

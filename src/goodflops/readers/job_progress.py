@@ -51,7 +51,8 @@ def read_progress(data: bytes | str, file: str) -> Progress:
             checkpointed_s=moment("checkpointed_s"),
             is_slower=bool(fields.get("is_slower")),
             waits=tuple(
-                (_seconds(start), _seconds(end), min(_seconds(share), 1)) for start, end, share in fields.get("waits", ())
+                (_seconds(start), _seconds(end), min(_seconds(share), 1))
+                for start, end, share in fields.get("waits", ())
             ),
         )
         if not 0 <= progress.rank < progress.world_size <= limits.WORLD_SIZE:

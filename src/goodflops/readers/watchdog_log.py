@@ -15,7 +15,9 @@ _CAUGHT = re.compile(
     r"OpType=(?P<operation>\w{1,60})(?:, NumelIn=(?P<numel_in>\d{1,20}), NumelOut=(?P<numel_out>\d{1,20}))?"
     r"[^)]{0,80}\) ran for (?P<waited_ms>\d{1,12}) milliseconds"
 )
-_TAG = re.compile(r"\[PG (?:ID )?(?P<id>\d{1,9})(?: PG GUID (?P<name>\w{1,80}))? ?(?:\([^)]{0,200}\))? Rank (\d{1,6})\]")
+_TAG = re.compile(
+    r"\[PG (?:ID )?(?P<id>\d{1,9})(?: PG GUID (?P<name>\w{1,80}))? ?(?:\([^)]{0,200}\))? Rank (\d{1,6})\]"
+)
 _COUNTS = re.compile(r"(?i)last enqueued (?:\w+ )?work: (-?\d{1,12}), last completed (?:\w+ )?work: (-?\d{1,12})")
 _TOLD_TO_DUMP = re.compile(r"(?i)dump signal|global timeout|dump due to")
 _DUMP_FILE = re.compile(r"debug info to (\S*\d)")
@@ -73,7 +75,9 @@ def read_watchdog_log(lines: Iterable[str], file: str) -> WatchdogLog | None:
             rank = int(prefix[1] if prefix else found["rank"])
             numel = found["numel_out" if "GATHER" in found["operation"] else "numel_in"]
             elements = int(numel) if numel and _ONE_SIZE.fullmatch(found["operation"]) else None
-            timeout = Timeout(rank, None, int(found["seq"]), found["operation"], elements, int(found["waited_ms"]) / 1e3)
+            timeout = Timeout(
+                rank, None, int(found["seq"]), found["operation"], elements, int(found["waited_ms"]) / 1e3
+            )
             latest[rank] = caught.setdefault(
                 (rank, timeout.seq), _Caught(timeout, int(found["rank"]), bool(prefix), _logged_s(line))
             )

@@ -18,6 +18,7 @@ from goodflops.spec.constants import Calibration
 from goodflops.spec.currencies import convert_amounts, currency_code
 from goodflops.spec.errors import GoodflopsError, choices_hint
 from goodflops.spec.fields import Amount, Getter, Positive, Section, Several, Share, Text, refuse
+from goodflops.spec.guarding import Guard
 from goodflops.spec.infrastructure import Network, Storage, Upgrades
 from goodflops.spec.outlook import Finance, Refresh, Schedule, Stress, Tax, Vat
 from goodflops.spec.pool import Pool
@@ -114,6 +115,7 @@ class Cluster(Section):
     calibration: dict[str, Calibration] = Field(default_factory=dict)
     tenants: dict[str, Tenant] = Field(default_factory=dict)
     billing: Billing = Field(default_factory=Billing)
+    guard: Guard = Field(default_factory=Guard)
     # The path of a table, which `read_cluster` makes relative to the working folder.
     actual_costs: Text | None = None
     _file: YamlFile = PrivateAttr(default_factory=lambda: YamlFile(""))

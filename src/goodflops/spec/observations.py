@@ -155,6 +155,18 @@ class JobSpan(NamedTuple):
     mfu: float | None = None
 
 
+class JobWait(NamedTuple):
+    """The share of a stretch that all of a job's GPUs lost. It lies within one clock hour, and may overlap others."""
+
+    cluster: str
+    job_id: str
+    start_s: float
+    end_s: float
+    # hang, straggler, or communication. The last includes waiting for stragglers.
+    cause: str
+    share: float
+
+
 class Coverage(NamedTuple):
     """Time for which a source has given all that it has."""
 
@@ -200,6 +212,7 @@ class Batch:
     signals: list[Signal] = field(default_factory=list)
     serving_hours: list[ServingHour] = field(default_factory=list)
     job_spans: list[JobSpan] = field(default_factory=list)
+    job_waits: list[JobWait] = field(default_factory=list)
     coverage: list[Coverage] = field(default_factory=list)
     # All that the ledger is to hold, or None to leave them as they are.
     leases: list[Lease] | None = None

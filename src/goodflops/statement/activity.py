@@ -1,4 +1,4 @@
-"""Turns `unobserved` into `active` and `stalled`, as far as logs and telemetry reach."""
+"""Turns `unobserved` into `active`, `stalled` and `waiting`, as far as logs and telemetry reach."""
 
 from collections.abc import Iterator, Sequence
 
@@ -11,7 +11,8 @@ from goodflops.statement.context import Context
 from goodflops.statement.money import gpu_hour_cost
 from goodflops.statement.periods import Period
 
-STALL_CAUSES = ("no_activity", "never_used", "startup", "checkpoint", "data_wait")
+STALL_CAUSES = ("no_activity", "never_used", "startup", "checkpoint", "data_wait", "hang")
+_CARVED = [*(("stalled", cause) for cause in STALL_CAUSES), ("waiting", "straggler"), ("waiting", "communication")]
 _CELLS = "pool VARCHAR, hour_s DOUBLE, period_id INTEGER, from_s DOUBLE, to_s DOUBLE, cost DOUBLE, price_per_kwh DOUBLE"
 
 
@@ -20,7 +21,8 @@ def carve_activity(context: Context, periods: Sequence[Period], slices: list[dic
     workspace.run_script(__file__, "activity_tables.sql")
     workspace.create_table("cells", _CELLS, ())
     workspace.db.execute("CREATE VIEW job_activity AS FROM activity WHERE id IS NOT NULL")
-    has_sources = "EXISTS (FROM telemetry_nodes) OR EXISTS (FROM logged) OR EXISTS (FROM holdings WHERE is_unused)"
+    sources = ("telemetry_nodes", "logged", "waited", "holdings WHERE is_unused")
+    has_sources = " OR ".join(f"EXISTS (FROM {source})" for source in sources)
     if not workspace.row(f"SELECT {has_sources}")[0]:
         return
     workspace.create_table("cells", _CELLS, _cells(context, periods))
@@ -29,13 +31,14 @@ def carve_activity(context: Context, periods: Sequence[Period], slices: list[dic
     if len(slices) > 1:
         _join_slices(context, slices)
     columns = ", ".join(
-        f"coalesce(sum({name}_s), 0)" for name in ("watched", "logged", "effective", "active", *STALL_CAUSES)
+        f"coalesce(sum({name}_s), 0)"
+        for name in ("watched", "logged", "effective", "active", *(cause for _, cause in _CARVED))
     )
     for index, *sums in workspace.rows(f"SELECT period_id, {columns} FROM activity WHERE period_id > 0 GROUP BY 1"):
         period = periods[index - 1]
         period.watched_gpu_s, period.logged_gpu_s, period.effective_gpu_s, active, *stalled = sums
         period.gpu_s["active", "telemetry"] = active
-        period.gpu_s |= {("stalled", cause): part for cause, part in zip(STALL_CAUSES, stalled, strict=True) if part}
+        period.gpu_s |= {key: part for key, part in zip(_CARVED, stalled, strict=True) if part}
         rest = period.gpu_s["unobserved", "no_telemetry"] - active - sum(stalled)
         period.gpu_s["unobserved", "no_telemetry"] = rest if rest > 1e-9 * (active + sum(stalled)) else 0
     _explain(context, periods)
@@ -87,5 +90,7 @@ def _explain(context: Context, periods: Sequence[Period]) -> None:
         jobs = f"SELECT DISTINCT job_id FROM holdings JOIN logged ON id = holdings.rowid WHERE {flag} ORDER BY 1"
         if names := [name for (name,) in workspace.rows(jobs)]:
             context.warn("flops_above_peak" if flag == "is_above_peak" else "flops_without_peak", jobs=names)
+    if workspace.row("SELECT count(*) FROM waited")[0]:
+        context.assume("waits_rule")
     if any(period.gpu_s.get(("stalled", "never_used")) for period in periods):
         context.assume("never_used_rule")

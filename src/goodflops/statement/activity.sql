@@ -13,12 +13,16 @@ job_hours AS MATERIALIZED (
     SELECT spans.*, overlap_s(start_s, end_s, hour_s, hour_s + 3600) AS held_s,
         overlap_s(start_s, kept_to_s, hour_s, hour_s + 3600) AS kept_s,
         coalesce(startup_s, 0) AS startup_s, coalesce(checkpoint_s, 0) AS checkpoint_s,
-        coalesce(data_wait_s, 0) AS data_wait_s, coalesce(logged_s, 0) AS logged_s, coalesce(effective_s, 0) AS effective_s
-    FROM spans LEFT JOIN logged USING (id, hour_s)
+        coalesce(data_wait_s, 0) AS data_wait_s, coalesce(logged_s, 0) AS logged_s, coalesce(effective_s, 0) AS effective_s,
+        -- What a log already calls a stall is not a wait as well.
+        least(coalesce(hang_s + straggler_s + communication_s, 0),
+            greatest(kept_s - coalesce(startup_s, 0) - coalesce(checkpoint_s, 0) - coalesce(data_wait_s, 0), 0)) AS waited_s,
+        waited_s / greatest(hang_s + straggler_s + communication_s, 1e-9) AS wait_scale, hang_s, straggler_s, communication_s
+    FROM spans LEFT JOIN logged USING (id, hour_s) LEFT JOIN waited USING (id, hour_s)
 ),
 pieces AS MATERIALIZED (
     SELECT id, hour_s, node_id, holder, job, team, 1 / size AS part, coalesce(gpus_per_node, 0) AS node_size,
-        gpus / size * held_s AS held_gpu_s, gpus / size * (startup_s + checkpoint_s + data_wait_s) AS quiet_gpu_s
+        gpus / size * held_s AS held_gpu_s, gpus / size * (startup_s + checkpoint_s + data_wait_s + waited_s) AS quiet_gpu_s
     FROM job_hours JOIN list_nodes USING (list_id) LEFT JOIN pool_sizes USING (pool)
 ),
 readings AS MATERIALIZED (
@@ -71,14 +75,15 @@ shares AS (
 -- An hour that the window or a period cuts is taken to be even.
 cut AS (
     SELECT *, gpus * overlap_s(job_hours.start_s, kept_to_s, from_s, to_s) / greatest(kept_s, 1e-9) AS scale,
-        scale * greatest(kept_s - startup_s - checkpoint_s - data_wait_s, 0) AS rest_s,
+        scale * greatest(kept_s - startup_s - checkpoint_s - data_wait_s - waited_s, 0) AS rest_s,
         overlap_s(job_hours.start_s, job_hours.end_s, from_s, to_s) / held_s AS held_share
     FROM job_hours LEFT JOIN shares USING (id, hour_s) JOIN cells USING (pool, hour_s)
-    WHERE seen > 0 OR logged_s + startup_s + checkpoint_s + data_wait_s > 0 OR is_unused OR team_kwh > 0
+    WHERE seen > 0 OR logged_s + startup_s + checkpoint_s + data_wait_s + waited_s > 0 OR is_unused OR team_kwh > 0
 )
 SELECT period_id, id,
     sum(rest_s * busy), sum(rest_s * (seen - busy)), sum(CASE WHEN is_unused THEN rest_s * (1 - coalesce(seen, 0)) END),
     sum(scale * startup_s), sum(scale * checkpoint_s), sum(scale * data_wait_s),
+    sum(scale * wait_scale * hang_s), sum(scale * wait_scale * straggler_s), sum(scale * wait_scale * communication_s),
     sum(scale * kept_s * seen), sum(scale * logged_s), sum(scale * effective_s),
     sum(rest_s * own_seen), sum(rest_s * own_busy), sum(rest_s * (own_seen - own_busy) * cost) / 3600,
     sum(rest_s * team_seen), sum(rest_s * team_busy),

@@ -2,6 +2,7 @@
 CREATE TABLE activity (
     period_id INTEGER, id BIGINT,
     active_s DOUBLE, no_activity_s DOUBLE, never_used_s DOUBLE, startup_s DOUBLE, checkpoint_s DOUBLE, data_wait_s DOUBLE,
+    hang_s DOUBLE, straggler_s DOUBLE, communication_s DOUBLE,
     watched_s DOUBLE, logged_s DOUBLE, effective_s DOUBLE,
     own_seen_s DOUBLE, own_active_s DOUBLE, own_stalled_cost DOUBLE, team_seen_s DOUBLE, team_active_s DOUBLE,
     own_metered_s DOUBLE, own_kwh DOUBLE, own_energy_cost DOUBLE,
@@ -45,3 +46,38 @@ SELECT id, hour_s, sum(length_s) FILTER (kind = 'startup') AS startup_s, sum(len
     sum(length_s * share_of_peak) FILTER (kind = 'training' AND share_of_peak <= 1) AS effective_s,
     bool_or(share_of_peak > 1) AS is_above_peak, bool_or(has_flops AND share_of_peak IS NULL) AS lacks_peak
 FROM timed GROUP BY id, hour_s;
+
+-- Booked and measured waits within the kept time of the job's attempts, by the hour. Of overlapping ones the largest
+-- counts. A job that hung and then failed lost its unsaved work as well, so the hang is set just before the lost time.
+CREATE TABLE waited AS
+WITH named AS (
+    SELECT rowid AS id, cluster, start_s, end_s, coalesce(lost_from_s, end_s) AS kept_to_s,
+        unnest(list_distinct([job_id, raw_id, pod])) AS job_id
+    FROM holdings WHERE start_s IS NOT NULL AND (
+        job_id IN (SELECT job_id FROM job_waits) OR raw_id IN (SELECT job_id FROM job_waits) OR pod IN (SELECT job_id FROM job_waits))
+),
+matched AS (
+    SELECT id, cause, share, named.start_s AS began_s, kept_to_s, greatest(waits.start_s, named.start_s) AS from_s,
+        least(waits.end_s, named.end_s) AS to_s,
+        CASE WHEN cause = 'hang' THEN greatest(max(to_s) FILTER (cause = 'hang') OVER (PARTITION BY id) - kept_to_s, 0) ELSE 0 END AS shift_s
+    FROM job_waits AS waits JOIN named USING (job_id)
+    WHERE waits.cluster IN ('', named.cluster) AND waits.start_s < named.end_s AND waits.end_s > named.start_s
+),
+placed AS (
+    SELECT *, 3600 * unnest(range(floor(from_s / 3600)::BIGINT, ceil(to_s / 3600)::BIGINT))::DOUBLE AS hour_s FROM (
+        SELECT id, cause, share, greatest(from_s - shift_s, began_s) AS from_s, least(to_s - shift_s, kept_to_s) AS to_s FROM matched)
+    WHERE from_s < to_s
+),
+edges AS (
+    SELECT id, hour_s, edge_s, lead(edge_s) OVER (PARTITION BY id, hour_s ORDER BY edge_s) AS next_s
+    FROM (SELECT DISTINCT id, hour_s, unnest([greatest(from_s, hour_s), least(to_s, hour_s + 3600)]) AS edge_s FROM placed)
+),
+pieces AS (
+    SELECT id, hour_s, next_s - edge_s AS length_s, coalesce(max(share) FILTER (cause = 'hang'), 0) AS hung,
+        coalesce(max(share) FILTER (cause = 'straggler'), 0) AS slowed,
+        coalesce(max(share) FILTER (cause = 'communication'), 0) AS talking
+    FROM edges JOIN placed USING (id, hour_s) WHERE from_s <= edge_s AND to_s >= next_s GROUP BY id, hour_s, edge_s, next_s
+)
+SELECT id, hour_s, sum(length_s * hung) AS hang_s, sum(length_s * (1 - hung) * slowed) AS straggler_s,
+    sum(length_s * (1 - hung) * greatest(talking - slowed, 0)) AS communication_s
+FROM pieces GROUP BY id, hour_s;

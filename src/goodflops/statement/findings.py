@@ -30,11 +30,17 @@ _CAUSE_CODES = {
     "data_wait": "stalled_for_data",
     "startup": "stalled_between_steps",
     "checkpoint": "stalled_between_steps",
+    "hang": "stalled_in_hangs",
+    "straggler": "waiting_for_stragglers",
+    "communication": "waiting_in_communication",
 }
 _STALLED_COLUMNS = {
     "stalled_low_activity": f"CASE WHEN NOT ({job_findings.IS_UNUSED}) THEN own_seen_s - own_active_s END",
     "stalled_for_data": "data_wait_s",
     "stalled_between_steps": "startup_s + checkpoint_s",
+    "stalled_in_hangs": "hang_s",
+    "waiting_for_stragglers": "straggler_s",
+    "waiting_in_communication": "communication_s",
 }
 
 

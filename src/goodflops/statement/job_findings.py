@@ -104,7 +104,8 @@ def _low_value(context: Context) -> Iterator[Carved]:
     rows = context.workspace.rows("""
         WITH stalls AS (
             SELECT account, partition_name AS partition, pool,
-                sum(list_sum([no_activity_s, never_used_s, startup_s, checkpoint_s, data_wait_s, 0])) AS stalled_s
+                sum(list_sum([no_activity_s, never_used_s, startup_s, checkpoint_s, data_wait_s, hang_s,
+                    straggler_s, communication_s, 0])) AS stalled_s
             FROM job_activity JOIN holdings ON holdings.rowid = id GROUP BY ALL),
         used AS (SELECT account, "partition", pool, sum(gpu_s) AS gpu_s, sum(lost_gpu_s) AS lost_s, sum(cost) AS cost,
             sum(power_cost) AS power_cost FROM usage WHERE outcome <> 'leased' GROUP BY ALL)

@@ -31,6 +31,7 @@ def known_fates(context: Context, periods: Sequence[Period], has_capacity: bool)
         "lost": context.has_outcomes,
         "stalled": any(period.watched_gpu_s or period.logged_gpu_s for period in periods)
         or hours_of(periods, "stalled") > 0,
+        "waiting": hours_of(periods, "waiting") > 0,
         "active": any(period.watched_gpu_s for period in periods),
         "unobserved": True,
     }
@@ -51,7 +52,7 @@ def summarise(context: Context, swept: Swept) -> Statement:
         context.warn("profit_understated", cost=next(amounts), profit=next(amounts))
     basis = {"allocated": "measured", "lost": "assumed"}
     basis |= {"owned": "assumed" if context.cluster.pools else "measured"} if "idle" in fates else {}
-    basis |= {name: "measured" for name in ("unavailable", "stalled", "active") if name in fates}
+    basis |= {name: "measured" for name in ("unavailable", "stalled", "waiting", "active") if name in fates}
     basis |= {} if ladder["effective"] is None else {"effective": "measured"}
     basis |= {
         name: "assumed"
@@ -103,7 +104,8 @@ def explain_losses(context: Context) -> None:
 
 def _unknown(context: Context, fates: Sequence[str], ladder: Ladder, cost: Cost | None) -> dict[str, Message]:
     reasons = {fate: "needs_telemetry" for fate in ("stalled", "active") if fate not in fates}
-    reasons["waiting"] = "needs_collective_times"
+    if "waiting" not in fates:
+        reasons["waiting"] = "needs_collective_times"
     if ladder["effective"] is None:
         reasons["effective"] = "needs_training_logs"
     if "unavailable" not in fates:

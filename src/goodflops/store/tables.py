@@ -87,6 +87,14 @@ TABLES = {
             "start_s",
         ),
         Table("job_spans", observations.JobSpan, ("cluster", "job_id", "start_s"), ("end_s",), "start_s"),
+        Table(
+            "job_waits",
+            observations.JobWait,
+            ("cluster", "job_id", "start_s", "cause"),
+            ("end_s",),
+            "start_s",
+            is_correctable=True,
+        ),
         Table("leases", observations.Lease, (), ()),
         Table(
             "coverage",

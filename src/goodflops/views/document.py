@@ -142,7 +142,36 @@ class Scaling:
     mark: tuple[int, str]
 
 
-Chart = Sankey | Waterfall | Timeline | Curves | Tornado | Scaling
+@dataclass(frozen=True)
+class HeatMap:
+    """Percentages by row and column; None where there is none."""
+
+    rows: list[str]
+    columns: list[int]
+    values: list[list[float | None]]
+    row_axis: str
+    column_axis: str
+    unit: str
+
+
+@dataclass(frozen=True)
+class GraphNode:
+    label: str
+    note: str
+    colour: str
+    # Columns from the right.
+    depth: int
+
+
+@dataclass(frozen=True)
+class Graph:
+    """Arrows run from the first index to the second."""
+
+    nodes: list[GraphNode]
+    edges: list[tuple[int, int]]
+
+
+Chart = Sankey | Waterfall | Timeline | Curves | Tornado | Scaling | HeatMap | Graph
 Block = Table | Figures | Cards | Notes | Chart
 
 

@@ -1,10 +1,22 @@
 """Charts as the plain figures that plotly.js draws."""
 
 import math
+from collections import Counter
 from typing import Any
 
 from goodflops.spec.formats import Language, magnitude, printable
-from goodflops.views.document import Chart, Curves, Sankey, Scaling, Series, Timeline, Tornado, Waterfall
+from goodflops.views.document import (
+    Chart,
+    Curves,
+    Graph,
+    HeatMap,
+    Sankey,
+    Scaling,
+    Series,
+    Timeline,
+    Tornado,
+    Waterfall,
+)
 from goodflops.views.palette import PALETTE
 
 PlotlyFigure = dict[str, Any]
@@ -13,6 +25,7 @@ _GRID = "#e9ecf1"
 _LEGEND = {"orientation": "h", "x": 0, "y": 1.02, "yanchor": "bottom", "traceorder": "normal"}
 _SANKEY_HEIGHT_PX = 420
 _SANKEY_GAP_PX = 17
+_BOX_HALF_WIDTH = 0.37
 
 
 def figure(chart: Chart, lang: Language) -> PlotlyFigure:
@@ -29,6 +42,10 @@ def figure(chart: Chart, lang: Language) -> PlotlyFigure:
             data, layout = _tornado(chart, lang)
         case Scaling():
             data, layout = _scaling(chart)
+        case HeatMap():
+            data, layout = _heat_map(chart)
+        case Graph():
+            data, layout = _graph(chart)
     shared = {
         "paper_bgcolor": "#fff",
         "plot_bgcolor": "#fff",
@@ -276,4 +293,81 @@ def _scaling(chart: Scaling) -> tuple[list[PlotlyFigure], PlotlyFigure]:
         "xaxis": _value_axis(chart.axis) | {"type": "category", "showgrid": False},
         "yaxis": _value_axis(chart.share_unit) | {"domain": [0, 0.5], "range": [0, 100], "ticksuffix": "%"},
         "yaxis2": _value_axis(chart.line_unit) | {"domain": [0.56, 1], "type": "log", "dtick": 1},
+    }
+
+
+def _heat_map(chart: HeatMap) -> tuple[list[PlotlyFigure], PlotlyFigure]:
+    # A fixed least range, so that a healthy job's noise stays pale.
+    top = max(30, *(value or 0 for row in chart.values for value in row))
+    trace = {
+        "type": "heatmap",
+        "x": chart.columns,
+        "y": [_text(row) for row in chart.rows],
+        "z": chart.values,
+        "zmin": 0,
+        "zmax": min(top, 100),
+        "ygap": 1,
+        "colorscale": [[0, "#f1f4f8"], [0.35, PALETTE["idle"]], [1, PALETTE["lost"]]],
+        "colorbar": {
+            "title": {"text": _text(chart.unit), "side": "right"},
+            "ticksuffix": "%",
+            "thickness": 12,
+            "outlinewidth": 0,
+        },
+        "hoverongaps": False,
+        "hovertemplate": f"{_text(chart.row_axis)} %{{y}}: %{{z:+.0f}}%<extra></extra>",
+    }
+    axis = {"showgrid": False, "zeroline": False}
+    return [trace], {
+        "height": max(240, 80 + 17 * len(chart.rows)),
+        "margin": {"l": 10, "r": 10, "t": 10, "b": 30},
+        "xaxis": _value_axis(chart.column_axis) | axis | {"rangemode": "normal"},
+        "yaxis": _value_axis(chart.row_axis) | axis | {"type": "category", "autorange": "reversed", "dtick": 1},
+    }
+
+
+def _graph(chart: Graph) -> tuple[list[PlotlyFigure], PlotlyFigure]:
+    sizes = Counter(node.depth for node in chart.nodes)
+    seen: Counter[int] = Counter()
+    places, boxes = [], []
+    for node in chart.nodes:
+        x, y = -node.depth, seen[node.depth] - (sizes[node.depth] - 1) / 2
+        seen[node.depth] += 1
+        places.append((x, y))
+        boxes.append(
+            {
+                "type": "rect",
+                "x0": x - _BOX_HALF_WIDTH,
+                "x1": x + _BOX_HALF_WIDTH,
+                "y0": y - 0.38,
+                "y1": y + 0.38,
+                "fillcolor": _tint(node.colour, 0.22),
+                "line": {"color": PALETTE[node.colour], "width": 1.5},
+                "label": {"text": f"<b>{_text(node.label)}</b><br>{_text(node.note[:36])}", "font": {"size": 12}},
+            }
+        )
+    arrows = [
+        {
+            "ax": places[source][0] + _BOX_HALF_WIDTH,
+            "ay": places[source][1],
+            "axref": "x",
+            "ayref": "y",
+            "x": places[target][0] - _BOX_HALF_WIDTH,
+            "y": places[target][1],
+            "text": "",
+            "arrowhead": 2,
+            "arrowwidth": 1.5,
+            "arrowcolor": PALETTE["line"],
+        }
+        for source, target in chart.edges
+    ]
+    rows, spare = max(sizes.values()), max(0, 3 - len(sizes)) / 2
+    hidden = {"visible": False, "fixedrange": True}
+    return [], {
+        "height": 24 + 66 * rows,
+        "margin": {"l": 4, "r": 4, "t": 10, "b": 10},
+        "shapes": boxes,
+        "annotations": arrows,
+        "xaxis": hidden | {"range": [0.6 - len(sizes) - spare, 0.4 + spare]},
+        "yaxis": hidden | {"range": [rows / 2, -rows / 2]},
     }

@@ -15,7 +15,14 @@ from goodflops.views.statement_tables import StatementTables
 _FINDINGS_SHOWN = 3
 # With telemetry there are about twice as many kinds.
 _FINDINGS_SHOWN_IN_DETAIL = 6
-_FINDING_COLOURS = {"idle": "idle", "nodes": "unavailable", "lost": "lost", "stalled": "stalled", "low": "loss"}
+_FINDING_COLOURS = {
+    "idle": "idle",
+    "nodes": "unavailable",
+    "lost": "lost",
+    "stalled": "stalled",
+    "waiting": "waiting",
+    "low": "loss",
+}
 
 
 def statement_document(statement: Statement, lang: Language, most_rows: int) -> Document:

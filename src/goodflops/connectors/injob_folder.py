@@ -1,0 +1,75 @@
+"""The folder through which a job's ranks and those who watch it talk. It belongs to the job's user."""
+
+import json
+import os
+import pwd
+import tempfile
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from goodflops.readers.job_progress import read_progress
+from goodflops.spec import limits
+from goodflops.spec.collectives import Progress
+from goodflops.spec.errors import GoodflopsError
+
+PROGRESS_FILES = "rank_*.progress.json"
+_REQUEST_FILE = "request.json"
+
+
+def home_of(user: str) -> Path | None:
+    with suppress(KeyError):
+        return Path(pwd.getpwnam(user).pw_dir)
+    return None
+
+
+def job_folders(job: str, user: str, root: str | None) -> list[Path]:
+    """Where `goodflops.injob` may have written for a job."""
+    home = home_of(user) if user else None
+    roots = [root, os.environ.get("GOODFLOPS_INJOB_DIR"), home and home / ".cache" / "goodflops" / "jobs"]
+    return [folder for one in dict.fromkeys(roots) if one and os.path.isdir(folder := Path(one, job))]  # noqa: PTH112
+
+
+def newest_run(folders: list[Path]) -> Path | None:
+    with suppress(OSError):
+        runs = [run for folder in folders for run in folder.iterdir() if run.is_dir()]
+        return max(runs, key=lambda run: run.stat().st_mtime, default=None)
+    return None
+
+
+def read_run(folder: Path) -> dict[int, Progress]:
+    """What cannot be read is left out: a rank that is no longer heard from."""
+    found = {}
+    for path in folder.glob(PROGRESS_FILES):
+        with suppress(OSError, GoodflopsError):
+            if path.is_file():
+                with path.open("rb") as file:
+                    progress = read_progress(file.read(16 * limits.MIB), str(path))
+                found[progress.rank] = progress
+    return found
+
+
+def ask(folder: Path, what: str) -> str:
+    """Ask every rank to `dump` or to `checkpoint`. Return the name that each will answer with."""
+    name = f"{what}-{time.time_ns()}"
+    try:
+        # A new file, moved into place: a link that the user left there is replaced, not followed.
+        handle, draft = tempfile.mkstemp(dir=folder, prefix=".request-")
+        with os.fdopen(handle, "w") as file:
+            os.fchmod(handle, 0o644)
+            json.dump({"id": name, "what": what}, file)
+        Path(draft).replace(folder / _REQUEST_FILE)
+    except OSError as error:
+        raise GoodflopsError("cannot_write", str(folder), reason=error.strerror) from None
+    return name
+
+
+def ask_for_dumps(folder: Path, wait_s: float) -> set[int]:
+    """Return the running ranks that did not answer in time."""
+    name, until_s = ask(folder, "dump"), time.monotonic() + wait_s
+    while True:
+        ranks = read_run(folder).values()
+        silent = {one.rank for one in ranks if one.answered != name and one.state in ("running", "paused")}
+        if not silent or time.monotonic() > until_s:
+            return silent
+        time.sleep(0.2)

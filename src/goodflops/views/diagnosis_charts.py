@@ -1,0 +1,77 @@
+"""The heat map of ranks by steps, and the graph of who waits for whom."""
+
+from itertools import groupby
+
+import numpy as np
+
+from goodflops.diagnosis.finding import rank_runs
+from goodflops.diagnosis.result import Diagnosis
+from goodflops.views.document import Graph, GraphNode, HeatMap
+from goodflops.views.phrases import Phrases
+
+_MOST_ROWS, _MOST_COLUMNS, _MOST_OWN_ROWS = 40, 160, 16
+_MOST_NODES_IN_A_COLUMN, _MOST_DEPTH = 8, 6
+
+
+def heat_map(result: Diagnosis, say: Phrases) -> HeatMap | None:
+    """A cell that stands for several ranks shows the slowest, and for several steps their mean."""
+    roles = result.pace.excess if result.pace else []
+    steps = max((excess.shape[1] for _, excess in roles), default=0)
+    if steps < 2:
+        return None
+    rows = {rank: row for ranks, excess in roles for rank, row in zip(ranks, excess, strict=True)}
+    alone = set((result.culprit_ranks or result.suspect_ranks)[:_MOST_OWN_ROWS])
+    size = -(-len(rows) // _MOST_ROWS)
+    width = -(-steps // _MOST_COLUMNS)
+    labels, values = [], []
+    for _, pairs in groupby(enumerate(sorted(rows)), lambda pair: ~pair[1] if pair[1] in alone else pair[0] // size):
+        ranks = [rank for _, rank in pairs]
+        # Roles may hold unlike numbers of steps, but all end at the dump.
+        table = np.full((len(ranks), -(-steps // width) * width), np.nan)
+        for index, rank in enumerate(ranks):
+            table[index, steps - len(rows[rank]) : steps] = rows[rank]
+        cells = table.reshape(len(ranks), -1, width)
+        counts = np.count_nonzero(~np.isnan(cells), 2)
+        worst = np.fmax.reduce(np.where(counts, np.nansum(cells, 2) / counts.clip(1), np.nan))
+        labels.append(rank_runs(ranks))
+        values.append([None if np.isnan(value) else round(100 * value, 1) for value in worst.tolist()])
+    return HeatMap(
+        labels, list(range(1, steps + 1, width)), values, say("axis_rank"), say("axis_step"), say("axis_excess")
+    )
+
+
+def wait_graph(result: Diagnosis, say: Phrases) -> Graph | None:
+    """Outwards from the culprits. Each rank stands once, at the call that ties it to them most directly."""
+    waits, culprits = result.finding.waits, set(result.culprit_ranks)
+    waiting = {rank for wait in waits for rank in wait.waiting_ranks}
+    roots = culprits or {rank for wait in waits for rank in wait.awaited_ranks} - waiting
+    if not any(roots & set(wait.awaited_ranks) for wait in waits):
+        roots = set(next((wait.awaited_ranks for wait in waits if wait.awaited_ranks), []))
+    if not roots:
+        return None
+    parts = [[rank] for rank in sorted(roots)] if len(roots) <= _MOST_NODES_IN_A_COLUMN / 2 else [sorted(roots)]
+    note, colour = (say(f"node_{result.verdict}"), "lost") if roots == culprits else (say("node_awaited"), "idle")
+    nodes = [GraphNode(say("node_ranks", ranks=rank_runs(part)), note, colour, 0) for part in parts]
+    node_of = {rank: index for index, part in enumerate(parts) for rank in part}
+    edges: set[tuple[int, int]] = set()
+    for depth in range(1, _MOST_DEPTH + 1):
+        found: list[tuple[list[int], str, set[int]]] = []
+        placed = set(node_of)
+        for wait in sorted(waits, key=lambda wait: len(wait.awaited_ranks)):
+            targets = {node_of[rank] for rank in wait.awaited_ranks if rank in node_of}
+            if targets and (ranks := [rank for rank in wait.waiting_ranks if rank not in placed]):
+                placed.update(ranks)
+                found.append(
+                    (ranks, say("node_call", operation=wait.operation, group=wait.group.partition(" ")[0]), targets)
+                )
+        if len(found) > _MOST_NODES_IN_A_COLUMN:
+            kept, rest = found[: _MOST_NODES_IN_A_COLUMN - 1], found[_MOST_NODES_IN_A_COLUMN - 1 :]
+            merged = [rank for ranks, _, _ in rest for rank in ranks]
+            found = [*kept, (merged, say("node_more_calls", count=len(rest)), set().union(*(one[2] for one in rest)))]
+        for ranks, call, targets in sorted(found, key=lambda one: min(one[2])):
+            edges |= {(len(nodes), target) for target in targets}
+            node_of |= dict.fromkeys(ranks, len(nodes))
+            text = rank_runs(ranks)
+            label = say("node_ranks", ranks=text) if len(text) <= 18 else say("subtitle_ranks", count=len(ranks))
+            nodes.append(GraphNode(label, call, "waiting", depth))
+    return Graph(nodes, sorted(edges)) if edges else None
