@@ -49,6 +49,8 @@ class Job:
     is_timed: bool = False
     compute_s: float = 0.04
     jitter: float = 0.04
+    # One draw for all of a step's work, as from the length of its sequences.
+    is_jitter_per_step: bool = False
     skew_s: float = 0
     buffer: int = 2000
     seed: int = 0
@@ -80,7 +82,8 @@ class Job:
         arrived_s, ended_s = np.empty((2, self.ranks, self.steps, len(calls)))
         for step in range(self.steps):
             for index, call in enumerate(calls):
-                noise = (1 + self.jitter * random.standard_normal(self.ranks)).clip(0.1)
+                if not (index and self.is_jitter_per_step):
+                    noise = (1 + self.jitter * random.standard_normal(self.ranks)).clip(0.1)
                 now_s = now_s + self.compute_s * call.work * factors[:, step] * noise
                 now_s += random.exponential(self.compute_s * self.jitter / 20, self.ranks)
                 now_s[[rank for rank, place in self.stops.items() if place == (step, index)]] = np.inf

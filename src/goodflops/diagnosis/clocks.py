@@ -4,8 +4,10 @@ A clock that runs ahead looks just like a rank that is always late. Members leav
 call that follows it most closely shows the clocks alone.
 """
 
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -15,29 +17,47 @@ from goodflops.spec.collectives import Floats, Integers
 
 _LEAST_CALLS = 4
 _NO_NOISE_S = 2e-6
-# A stretch this short holds too little work to hide a straggler in.
+# A passage this short holds too little work to hide a straggler in.
 _SHORT_SHARE_OF_STEP = 0.05
+_DOUBTFUL_SHARE_OF_STEP = 0.25
 _CLEARLY_LESS_NOISE = 0.87
 
 
 @dataclass(frozen=True)
 class Passage:
-    """From a recurring call in one group to the call that follows it."""
+    """From a recurring call in one group to the call that follows it. The times are by member and occasion."""
 
-    group: int
     pair: int
     ranks: Integers
-    is_blocking: bool
-    # For the member that came last: the transfer, and its work until the next call.
-    length_s: float
-    offsets_s: Floats
+    arrived_s: Floats
+    next_s: Floats
+
+    @cached_property
+    def length_s(self) -> float:
+        """For the member that came last: the transfer, and its work until the next call."""
+        return float(np.median((self.next_s - self.arrived_s).min(0)))
+
+    def waits_s(self, offsets_s: Floats) -> Floats:
+        arrived_s = self.arrived_s - offsets_s[:, None]
+        return np.asarray(arrived_s.max(0) - arrived_s)
+
+    def noise_s(self, offsets_s: Floats) -> float:
+        own_s = self.next_s - self.arrived_s - self.waits_s(offsets_s)
+        return np.inf if np.median(own_s, 1).min() < 0 else float(np.abs(_unusual(own_s)).mean())
+
+    def offsets_s(self, is_short: bool) -> Floats:
+        offsets_s, in_sync = np.median(self.next_s - self.next_s.mean(0), 1), np.zeros(len(self.ranks))
+        # If one member truly comes last, the others' next calls follow its jitter.
+        is_in_sync = not is_short and self.noise_s(in_sync) < _CLEARLY_LESS_NOISE * self.noise_s(offsets_s)
+        return in_sync if is_in_sync else offsets_s
 
 
 @dataclass(frozen=True)
 class Clocks:
     # By rank: what to take off its times.
     offsets_s: Floats
-    blocking: dict[int, set[int]]
+    # The pairs whose first call makes its members wait.
+    blocking: list[int]
     shortest_passage_s: float | None
     # True where work lies between all calls, so that a constant straggler could pass for a clock.
     is_doubtful: bool
@@ -48,93 +68,112 @@ def pairs_of(tokens: Integers) -> Integers:
     return np.asarray(tokens[:-1] * 1_000_003 + tokens[1:] * 7919, np.int64)
 
 
-def _lateness_s(times_s: Floats) -> Floats:
-    """How much later than usual each member is, which no clock affects."""
-    late_s = times_s - times_s.mean(0)
-    return np.asarray(late_s - np.median(late_s, 1, keepdims=True))
+def _unusual(values: Floats) -> Floats:
+    return np.asarray(values - np.median(values, 1, keepdims=True))
 
 
-def _is_blocking(arrived_s: Floats, next_s: Floats) -> bool:
-    """A member that is late for an asynchronous call is as late for the next; a blocking call forgets it."""
-    before_s, after_s = _lateness_s(arrived_s), _lateness_s(next_s)
-    if np.abs(before_s).mean() < _NO_NOISE_S:
-        return bool(np.ptp(np.median(next_s - arrived_s, 1)) > 10 * _NO_NOISE_S)
-    return bool(np.abs(after_s).mean() < np.abs(after_s - before_s).mean())
+def _blocks_at_once(alike: list[Passage], step_s: float) -> bool:
+    """Of a short passage, without clocks: an asynchronous call hands lateness on, and a blocking one ends it."""
+    before = kept = ended = 0.0
+    for one in alike:
+        if np.ptp(np.median(one.next_s - one.arrived_s, 1)) > _SHORT_SHARE_OF_STEP * step_s:
+            return True
+        before_s, after_s = (_unusual(times_s - times_s.mean(0)) for times_s in (one.arrived_s, one.next_s))
+        before = max(before, np.abs(before_s).mean())
+        kept, ended = kept + np.abs(after_s - before_s).sum(), ended + np.abs(after_s).sum()
+    return bool(before > _NO_NOISE_S and ended < kept)
 
 
-def _noise_s(arrived_s: Floats, next_s: Floats, offsets_s: Floats) -> float:
-    own_s = next_s - offsets_s[:, None] - (arrived_s - offsets_s[:, None]).max(0)
-    if np.median(own_s, 1).min() < 0:
-        return np.inf
-    return float(np.abs(own_s - np.median(own_s, 1, keepdims=True)).mean())
+def _blocks_before_work(alike: list[tuple[Passage, Floats]]) -> bool:
+    """Of a long passage: after a blocking call, the longer a member waited, the later its next call.
+
+    In doubt it blocks. To overlook a wait would blame the rank that waits.
+    """
+    moments, count, impossible = np.zeros(3), 0, 0
+    for one, offsets_s in alike:
+        waits_s, gaps_s = one.waits_s(offsets_s), one.next_s - one.arrived_s
+        impossible += int(np.count_nonzero(gaps_s < 0.8 * waits_s))
+        waits_s, gaps_s = (values - values.mean(1, keepdims=True) for values in (waits_s, gaps_s))
+        moments += (waits_s * waits_s).sum(), (waits_s * gaps_s).sum(), (gaps_s * gaps_s).sum()
+        count += waits_s.size
+    of_waits, of_both, of_gaps = moments
+    if of_waits < count * _NO_NOISE_S**2 or impossible > count / 4:
+        return impossible <= count / 4
+    slope = of_both / of_waits
+    error = np.sqrt(max(of_gaps - slope * of_both, 0) / count / of_waits)
+    return bool(slope > 0.25 or slope + 2 * error > 0.5)
 
 
 def _passages(job: Job, rhythm: Rhythm, group: Group, pairs: dict[int, Integers]) -> Iterator[Passage]:
     callers = [(rank, places) for rank, places in job.callers(group) if rank.number in pairs]
     if len(callers) < 2:
         return
-    columns = []
-    for rank, places in callers:
-        paced = rhythm.places(rank)
-        at = np.searchsorted(paced, places)
-        columns.append((rank, paced, at[at < len(paced) - 1]))
-    seqs = [rank.calls["seq"][paced[at]] for rank, paced, at in columns]
+    seqs = [rank.calls["seq"][places[places < rhythm.places(rank)[-1]]] for rank, places in callers]
     held, counts = np.unique(np.concatenate(seqs), return_counts=True)
     common = held[counts == len(callers)]
     if len(common) < _LEAST_CALLS:
         return
     arrived_s, next_s = np.empty((2, len(callers), len(common)))
     classes = np.empty(arrived_s.shape, np.int64)
-    for row, (rank, paced, at) in enumerate(columns):
-        at = at[np.searchsorted(seqs[row], common)]
+    for row, (rank, places) in enumerate(callers):
+        paced = rhythm.places(rank)
+        at = np.searchsorted(paced, places[np.searchsorted(seqs[row], common)])
         arrived_s[row], next_s[row] = rank.calls["created_s"][paced[[at, at + 1]]]
         classes[row] = pairs[rank.number][at]
+    # Seconds since 1970 would leave little precision for a mean.
+    next_s -= arrived_s[0]
+    arrived_s -= arrived_s[0].copy()
     numbers = np.array([rank.number for rank, _ in callers])
     for pair, count in zip(*np.unique(classes, return_counts=True), strict=True):
-        if count < 2 * _LEAST_CALLS:
-            continue
-        is_pair = classes == pair
-        rows = np.flatnonzero(is_pair.sum(1) >= is_pair.sum(1).max() / 2)
-        shared = np.ix_(rows, np.flatnonzero(is_pair[rows].all(0)))
-        if len(rows) > 1 and shared[1].size >= _LEAST_CALLS:
-            # Seconds since 1970 would leave little precision for a mean.
-            origin_s = arrived_s[shared][0]
-            arrived, following = arrived_s[shared] - origin_s, next_s[shared] - origin_s
-            yield _passage(group, int(pair), numbers[rows], arrived, following, rhythm.step_s or 0)
+        if count >= 2 * _LEAST_CALLS:
+            is_pair = classes == pair
+            rows = np.flatnonzero(is_pair.sum(1) >= is_pair.sum(1).max() / 2)
+            shared = np.ix_(rows, np.flatnonzero(is_pair[rows].all(0)))
+            if len(rows) > 1 and shared[1].size >= _LEAST_CALLS:
+                yield Passage(int(pair), numbers[rows], arrived_s[shared], next_s[shared])
 
 
-def _passage(group: Group, pair: int, ranks: Integers, arrived_s: Floats, next_s: Floats, step_s: float) -> Passage:
-    length_s = float(np.median((next_s - arrived_s).min(0)))
-    offsets_s = np.median(next_s - next_s.mean(0), 1)
-    if length_s > _SHORT_SHARE_OF_STEP * step_s:
-        # If one member truly comes last, the others' next calls follow its jitter.
-        in_sync = np.zeros(len(ranks))
-        if _noise_s(arrived_s, next_s, in_sync) < _CLEARLY_LESS_NOISE * _noise_s(arrived_s, next_s, offsets_s):
-            offsets_s = in_sync
-    return Passage(group.number, pair, ranks, _is_blocking(arrived_s, next_s), length_s, offsets_s)
+class _Islands:
+    """Sets of ranks whose clocks are known against each other."""
+
+    def __init__(self, size: int) -> None:
+        self.offsets_s, self.of_rank = np.zeros(size), np.arange(size)
+        self._members = {rank: [rank] for rank in range(size)}
+
+    def holds(self, ranks: Integers) -> bool:
+        return bool(np.all(self.of_rank[ranks] == self.of_rank[ranks[0]]))
+
+    def join(self, ranks: Integers, offsets_s: Floats) -> None:
+        first = int(ranks[0])
+        for rank, offset_s in zip(ranks.tolist(), offsets_s - offsets_s[0], strict=True):
+            kept, moved = int(self.of_rank[first]), int(self.of_rank[rank])
+            if kept != moved:
+                shift_s = self.offsets_s[first] + offset_s - self.offsets_s[rank]
+                if len(self._members[kept]) < len(self._members[moved]):
+                    kept, moved, shift_s = moved, kept, -shift_s
+                self.offsets_s[self._members[moved]] += shift_s
+                self.of_rank[self._members[moved]] = kept
+                self._members[kept] += self._members.pop(moved)
 
 
 def read_clocks(job: Job, rhythm: Rhythm, pairs: dict[int, Integers]) -> Clocks:
-    groups = [group for group in job.groups if group.backend == job.backend]
-    passages = [one for group in groups for one in _passages(job, rhythm, group, pairs) if one.is_blocking]
-    passages.sort(key=lambda passage: passage.length_s)
-    size = max(job.ranks) + 1
-    offsets_s, islands, longest_s = np.zeros(size), np.arange(size), 0.0
-    members = {rank: [rank] for rank in range(size)}
-    blocking: dict[int, set[int]] = {}
-    for passage in passages:
-        blocking.setdefault(passage.group, set()).add(passage.pair)
-        first = int(passage.ranks[0])
-        for rank, offset_s in zip(passage.ranks.tolist(), passage.offsets_s - passage.offsets_s[0], strict=True):
-            if islands[rank] != islands[first]:
-                shift_s = offsets_s[first] + offset_s - offsets_s[rank]
-                kept, moved = int(islands[first]), int(islands[rank])
-                if len(members[kept]) < len(members[moved]):
-                    kept, moved, shift_s = moved, kept, -shift_s
-                offsets_s[members[moved]] += shift_s
-                islands[members[moved]] = kept
-                members[kept] += members.pop(moved)
-                longest_s = passage.length_s
-    offsets_s -= np.median(offsets_s[list(job.ranks)])
-    is_doubtful = not passages or longest_s > 5 * _SHORT_SHARE_OF_STEP * (rhythm.step_s or 0)
-    return Clocks(offsets_s, blocking, passages[0].length_s if passages else None, is_doubtful)
+    by_pair, step_s = defaultdict(list), rhythm.step_s or 0
+    for group in job.groups:
+        for one in _passages(job, rhythm, group, pairs) if group.backend == job.backend else ():
+            by_pair[one.pair].append(one)
+    lengths_s = {pair: float(np.median([one.length_s for one in alike])) for pair, alike in by_pair.items()}
+    islands, blocking, longest_s = _Islands(max(job.ranks) + 1), [], 0.0
+    for pair in sorted(by_pair, key=lambda pair: lengths_s[pair]):
+        alike, is_short = by_pair[pair], lengths_s[pair] <= _SHORT_SHARE_OF_STEP * step_s
+        offsets = [
+            (one, islands.offsets_s[one.ranks] if islands.holds(one.ranks) else one.offsets_s(is_short)) for one in alike
+        ]
+        if _blocks_at_once(alike, step_s) if is_short else _blocks_before_work(offsets):
+            blocking.append(pair)
+            for one, offsets_s in offsets:
+                if not islands.holds(one.ranks):
+                    islands.join(one.ranks, offsets_s)
+                    longest_s = lengths_s[pair]
+    offsets_s = islands.offsets_s - np.median(islands.offsets_s[list(job.ranks)])
+    is_doubtful = not blocking or longest_s > _DOUBTFUL_SHARE_OF_STEP * step_s
+    return Clocks(offsets_s, blocking, lengths_s[blocking[0]] if blocking else None, is_doubtful)

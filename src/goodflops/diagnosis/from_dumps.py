@@ -37,7 +37,7 @@ def from_dumps(job: Job, unreadable: set[int], has_timed_out: bool) -> DumpsRead
         finding.waits = graph.waits
         finding.has_run_on = _ran_on(finding, job, rhythm, bool(graph.waiting))
         finding.evidence += [Message("evidence_ran_on")] * finding.has_run_on
-    elif len(job.ranks) == 1 or len(job.absent) > job.world_size / 2:
+    elif len(job.absent) > job.world_size / 2 or (len(job.ranks) == 1 and not job.is_size_known):
         reason = Message("evidence_few_dumps", count=len(job.ranks))
         return DumpsRead(_unknown(reason, Message("collect_all_dumps"), []), warnings)
     elif is_running:

@@ -48,8 +48,9 @@ def is_timed(job: Job, rhythm: Rhythm) -> bool:
 def _last_arrivals(job: Job, clocks: Clocks) -> dict[int, tuple[Integers, Floats]]:
     """For each group, the calls that every member's dump holds, and when their last member came."""
     arrivals = {}
-    for number in clocks.blocking:
-        callers = list(job.callers(job.groups[number]))
+    for group in job.groups:
+        if not (callers := list(job.callers(group))):
+            continue
         seqs, counts = np.unique(
             np.concatenate([rank.calls["seq"][places] for rank, places in callers]), return_counts=True
         )
@@ -57,7 +58,7 @@ def _last_arrivals(job: Job, clocks: Clocks) -> dict[int, tuple[Integers, Floats
         for rank, places in callers:
             at = np.searchsorted(seqs, rank.calls["seq"][places])
             last_s[at] = np.maximum(last_s[at], rank.calls["created_s"][places] - clocks.offsets_s[rank.number])
-        arrivals[number] = seqs, np.where(counts == len(callers), last_s, np.nan)
+        arrivals[group.number] = seqs, np.where(counts == len(callers), last_s, np.nan)
     return arrivals
 
 
@@ -67,7 +68,7 @@ def _waits_s(
     calls = rank.calls[paced[:-1]]
     waits_s = np.zeros(len(calls))
     for group in rank.collectives.keys() & arrivals.keys():
-        is_blocking = (calls["group"] == group) & (calls["seq"] >= 0) & np.isin(pairs, list(clocks.blocking[group]))
+        is_blocking = (calls["group"] == group) & (calls["seq"] >= 0) & np.isin(pairs, clocks.blocking)
         seqs, last_s = arrivals[group]
         at = np.searchsorted(seqs, calls["seq"][is_blocking]).clip(max=len(seqs) - 1)
         waits_s[is_blocking] = last_s[at] - (calls["created_s"][is_blocking] - clocks.offsets_s[rank.number])
@@ -106,7 +107,7 @@ def _steps(
         calls, gaps_s = rank.calls[paced[at]], rhythm.gaps_s(rank)
         step_s = gaps_s.sum(1)
         if clocks is None:
-            own_s = gaps_s - calls["duration_s"]
+            own_s = gaps_s - rank.calls["duration_s"][paced[at + 1]]
         else:
             own_s = gaps_s - _waits_s(rank, paced, pairs[number], clocks, arrivals)[at]
             own_s[(own_s < -_CLOCK_SLACK * np.median(step_s)).any(1) | (gaps_s < 0).any(1)] = np.nan

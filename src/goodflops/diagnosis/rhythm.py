@@ -61,10 +61,11 @@ class Rhythm:
             if _coverage(starts, len(role.pattern), len(tokens[True])) >= 0.8 * role.coverage:
                 break
         else:
-            widths = self._group_sizes[rank.calls["group"][self.places(rank)]]
+            calls = rank.calls[self.places(rank)]
+            widths = self._group_sizes[calls["group"]]
             found = None
             for uses_sizes in (True, False) if len(self.roles) < _MOST_ROLES else ():
-                if found := _discover(tokens[uses_sizes], widths):
+                if found := _discover(tokens[uses_sizes], widths, calls["elements"]):
                     break
             if not found:
                 return
@@ -141,7 +142,7 @@ def _coverage(starts: Integers, period: int, length: int) -> float:
     return min(len(starts) * period / max(length - 2 * period, 1), 1) if len(starts) >= _LEAST_REPEATS else 0
 
 
-def _discover(tokens: Integers, widths: Integers) -> tuple[Integers, float] | None:
+def _discover(tokens: Integers, widths: Integers, elements: Integers) -> tuple[Integers, float] | None:
     """Cut the sequence at each pair of calls that recurs, and keep the cut whose usual piece covers the most."""
     if len(tokens) <= _LEAST_REPEATS:
         return None
@@ -167,4 +168,8 @@ def _discover(tokens: Integers, widths: Integers) -> tuple[Integers, float] | No
     if not candidates:
         return None
     *_, coverage, pattern = max(candidates, key=lambda candidate: candidate[:5])
-    return pattern, coverage
+    # Begun at the loss, the smallest call of the widest group, the step begins at one moment on all ranks.
+    step = int(_matches(tokens, pattern)[0]) + np.arange(len(pattern))
+    turned = np.roll(pattern, -int(np.lexsort((elements[step], -widths[step]))[0]))
+    turned_coverage = _coverage(_matches(tokens, turned), len(pattern), len(tokens))
+    return (turned, turned_coverage) if turned_coverage >= 0.8 * coverage else (pattern, coverage)

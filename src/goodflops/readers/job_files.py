@@ -88,6 +88,7 @@ def _lines(file: IO[bytes], codec: str) -> Iterator[str]:
         if left < 0:
             raise GoodflopsError("dump_too_large", mib=limits.JOB_LOG_BYTES // limits.MIB)
         yield _COLOUR.sub("", line) if "\x1b" in line else line
+    text.detach()
 
 
 def _records(file: IO[bytes], name: str, status: os.stat_result) -> Sequence[Record | None]:
