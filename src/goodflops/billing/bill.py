@@ -79,7 +79,9 @@ def bill(
     with locked(folder):
         if closed_months(folder) != closed:
             raise GoodflopsError("closed_meanwhile", str(folder))
-        terms = {"cluster_file": spec.file.data, "leases": fresh.leases}
+        # No bill rests on the guard section, and its webhooks are secrets.
+        stated = {key: value for key, value in spec.file.data.items() if key != "guard"}
+        terms = {"cluster_file": stated, "leases": fresh.leases}
         return close_month(folder, billing, terms, Path(audit) if audit else None)
 
 

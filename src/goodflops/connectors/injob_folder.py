@@ -1,20 +1,22 @@
 """The folder through which a job's ranks and those who watch it talk. It belongs to the job's user."""
 
+import fnmatch
 import json
 import os
 import pwd
 import tempfile
 import time
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from goodflops.injob.rank import REQUEST_FILE, heartbeat_s
 from goodflops.readers.job_progress import read_progress
 from goodflops.spec import limits
 from goodflops.spec.collectives import Progress
 from goodflops.spec.errors import GoodflopsError
 
 PROGRESS_FILES = "rank_*.progress.json"
-_REQUEST_FILE = "request.json"
 
 
 def home_of(user: str) -> Path | None:
@@ -37,10 +39,22 @@ def newest_run(folders: list[Path]) -> Path | None:
     return None
 
 
-def read_run(folder: Path) -> dict[int, Progress]:
+def runs_under(root: Path) -> Iterator[Path]:
+    for folder, folders, names in os.walk(root):
+        folders[:] = sorted(set(folders) - {"dumps"})
+        if fnmatch.filter(names, PROGRESS_FILES):
+            yield Path(folder)
+
+
+def read_run(folder: Path, ranks: Iterable[int] | None = None) -> dict[int, Progress]:
     """What cannot be read is left out: a rank that is no longer heard from."""
     found = {}
-    for path in folder.glob(PROGRESS_FILES):
+    paths = (
+        folder.glob(PROGRESS_FILES)
+        if ranks is None
+        else (folder / PROGRESS_FILES.replace("*", str(rank)) for rank in ranks)
+    )
+    for path in paths:
         with suppress(OSError, GoodflopsError):
             if path.is_file():
                 with path.open("rb") as file:
@@ -58,7 +72,7 @@ def ask(folder: Path, what: str) -> str:
         with os.fdopen(handle, "w") as file:
             os.fchmod(handle, 0o644)
             json.dump({"id": name, "what": what}, file)
-        Path(draft).replace(folder / _REQUEST_FILE)
+        Path(draft).replace(folder / REQUEST_FILE)
     except OSError as error:
         raise GoodflopsError("cannot_write", str(folder), reason=error.strerror) from None
     return name
@@ -67,6 +81,7 @@ def ask(folder: Path, what: str) -> str:
 def ask_for_dumps(folder: Path, wait_s: float) -> set[int]:
     """Return the running ranks that did not answer in time."""
     name, until_s = ask(folder, "dump"), time.monotonic() + wait_s
+    until_s += max((heartbeat_s(one.world_size) for one in read_run(folder, [0, 1]).values()), default=0)
     while True:
         ranks = read_run(folder).values()
         silent = {one.rank for one in ranks if one.answered != name and one.state in ("running", "paused")}

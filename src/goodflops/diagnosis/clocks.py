@@ -166,7 +166,8 @@ def read_clocks(job: Job, rhythm: Rhythm, pairs: dict[int, Integers]) -> Clocks:
     for pair in sorted(by_pair, key=lambda pair: lengths_s[pair]):
         alike, is_short = by_pair[pair], lengths_s[pair] <= _SHORT_SHARE_OF_STEP * step_s
         offsets = [
-            (one, islands.offsets_s[one.ranks] if islands.holds(one.ranks) else one.offsets_s(is_short)) for one in alike
+            (one, islands.offsets_s[one.ranks] if islands.holds(one.ranks) else one.offsets_s(is_short))
+            for one in alike
         ]
         if _blocks_at_once(alike, step_s) if is_short else _blocks_before_work(offsets):
             blocking.append(pair)

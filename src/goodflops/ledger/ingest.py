@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from goodflops.connectors.prometheus_api import Access, Prometheus, public_name
-from goodflops.ledger import file_sources, live_sources, repairs
+from goodflops.ledger import file_sources, live_sources, repairs, wait_intake
 from goodflops.ledger.intake import Intake, Tally
 from goodflops.ledger.repairs import Forgettable
 from goodflops.ledger.window import When, moment_s, zone_of
@@ -35,6 +35,7 @@ _ORDER = (
     "kubernetes_live",
     "kernel_log",
     "training_log",
+    "injob",
     "prometheus",
 )
 
@@ -132,9 +133,11 @@ def ingest(
     token, password, ca = (Path(file) if file else None for file in (token_file, password_file, ca_file))
     access = Access(token, user, password, ca, tenant)
     live = [text for text in dict.fromkeys(sources) if isinstance(text, str) and _live_kind(text)]
+    folders = [text for text in dict.fromkeys(sources) if text not in live and wait_intake.is_injob_folder(text)]
+    waits = [(str(text), "injob", partial(wait_intake.ingest_waits, intake, Path(text))) for text in folders]
     with ExitStack() as stack:
         workspace = stack.enter_context(open_workspace())
-        files = [Source(text, workspace, options) for text in dict.fromkeys(sources) if text not in live]
+        files = [Source(text, workspace, options) for text in dict.fromkeys(sources) if text not in live + folders]
         steps = list(_file_steps(intake, files, node, job))
         kinds = {step[1] for step in steps} | set(map(_live_kind, live))
         needs = {"--node": (node, "kernel_log"), "--job": (job, "training_log")}
@@ -142,7 +145,7 @@ def ingest(
         for flag, (value, kind) in needs.items():
             if value and kind not in kinds:
                 raise GoodflopsError("flag_without_source", flag, kind=Message(f"source_{kind}"))
-        if follow and not live:
+        if follow and not (live or folders):
             raise GoodflopsError("nothing_to_follow", "--follow")
         for file in files if forget == "leases" else ():
             file_sources.check_if_leases(intake, file)
@@ -152,7 +155,7 @@ def ingest(
         watcher = stack.enter_context(closing(live_sources.Watcher(every_s))) if follow else None
         while True:
             began_s = time.monotonic()
-            result = _run([*steps, *(_live_step(intake, text, access, watcher) for text in live)], ledger)
+            result = _run([*steps, *waits, *(_live_step(intake, text, access, watcher) for text in live)], ledger)
             if not (follow and follow(result)):
                 return result
             # From now on each source goes on from where it stands.

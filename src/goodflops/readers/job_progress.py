@@ -5,7 +5,7 @@ import math
 from typing import Any
 
 from goodflops.spec import limits
-from goodflops.spec.collectives import Progress
+from goodflops.spec.collectives import Progress, TimeInCalls
 from goodflops.spec.errors import GoodflopsError
 
 MARK = '"goodflops_progress"'
@@ -51,8 +51,8 @@ def read_progress(data: bytes | str, file: str) -> Progress:
             checkpointed_s=moment("checkpointed_s"),
             is_slower=bool(fields.get("is_slower")),
             waits=tuple(
-                (_seconds(start), _seconds(end), min(_seconds(share), 1))
-                for start, end, share in fields.get("waits", ())
+                TimeInCalls(_seconds(start), _seconds(end), min(_seconds(share), 1), min(_seconds(least), 1))
+                for start, end, share, least in fields.get("waits", ())
             ),
         )
         if not 0 <= progress.rank < progress.world_size <= limits.WORLD_SIZE:

@@ -71,6 +71,16 @@ class Trace:
     saved_s: float
 
 
+class TimeInCalls(NamedTuple):
+    """The share of a span that a rank spent in collectives."""
+
+    start_s: float
+    end_s: float
+    share: float
+    # Had each call been as quick as the quickest of its kind.
+    least_share: float
+
+
 @dataclass(frozen=True)
 class Progress:
     """What `goodflops.injob` publishes for one rank. Times are on that rank's clock."""
@@ -99,8 +109,7 @@ class Progress:
     can_checkpoint: bool
     checkpointed_s: float | None
     is_slower: bool
-    # Each as start, end and the share of that time spent in communication.
-    waits: tuple[tuple[float, float, float], ...]
+    waits: tuple[TimeInCalls, ...]
 
 
 class Timeout(NamedTuple):

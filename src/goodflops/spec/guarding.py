@@ -39,5 +39,8 @@ class Guard(Section):
     # When more nodes than this look bad at once, the cause is likely none of them.
     bad_nodes_at_once: Limit = 2
     least_silence_seconds: Seconds = 5
+    # For a rank that is alive and at no known work. Rank 0, which often works alone, gets four times as long.
+    live_rank_seconds: Seconds = 30
+    pause_minutes: Annotated[float, fields.exactly(0.01, 1440)] = 60
     checkpoint_wait_minutes: Annotated[float, fields.exactly(0.01, 1440)] = 15
     webhooks: dict[str, Webhook] = Field(default_factory=dict)
