@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from goodflops.estimate.training import TrainingEstimate, estimate_train
     from goodflops.estimate.validation import RunPredictions, estimate_runs
     from goodflops.example.demo import demo
+    from goodflops.guarding.decision import Guarded
+    from goodflops.guarding.guard import guard
     from goodflops.ledger.ingest import Ingested, ingest
     from goodflops.ledger.report import Report, report
     from goodflops.ledger.starter import Starter, init
@@ -31,6 +33,7 @@ __all__ = [
     "Diagnosis",
     "FabricPlan",
     "GoodflopsError",
+    "Guarded",
     "InferenceEstimate",
     "Ingested",
     "Plan",
@@ -45,6 +48,7 @@ __all__ = [
     "estimate_infer",
     "estimate_runs",
     "estimate_train",
+    "guard",
     "ingest",
     "init",
     "plan",
@@ -57,6 +61,8 @@ _HOMES = {
     "bill": "billing.bill",
     "Diagnosis": "diagnosis.result",
     "diagnose": "diagnosis.diagnose",
+    "Guarded": "guarding.decision",
+    "guard": "guarding.guard",
     "FabricPlan": "estimate.fabric",
     "estimate_fabric": "estimate.fabric",
     "InferenceEstimate": "estimate.inference",

@@ -32,9 +32,9 @@ def job_folders(job: str, user: str, root: str | None) -> list[Path]:
     return [folder for one in dict.fromkeys(roots) if one and os.path.isdir(folder := Path(one, job))]  # noqa: PTH112
 
 
-def newest_run(folders: list[Path]) -> Path | None:
+def newest_run(folders: list[Path], pattern: str = "*") -> Path | None:
     with suppress(OSError):
-        runs = [run for folder in folders for run in folder.iterdir() if run.is_dir()]
+        runs = [run for folder in folders for run in folder.glob(pattern) if run.is_dir()]
         return max(runs, key=lambda run: run.stat().st_mtime, default=None)
     return None
 
@@ -63,9 +63,8 @@ def read_run(folder: Path, ranks: Iterable[int] | None = None) -> dict[int, Prog
     return found
 
 
-def ask(folder: Path, what: str) -> str:
-    """Ask every rank to `dump` or to `checkpoint`. Return the name that each will answer with."""
-    name = f"{what}-{time.time_ns()}"
+def ask(folder: Path, what: str, name: str) -> None:
+    """Ask every rank to `dump` or to `checkpoint`. Each answers with the name."""
     try:
         # A new file, moved into place: a link that the user left there is replaced, not followed.
         handle, draft = tempfile.mkstemp(dir=folder, prefix=".request-")
@@ -75,12 +74,12 @@ def ask(folder: Path, what: str) -> str:
         Path(draft).replace(folder / REQUEST_FILE)
     except OSError as error:
         raise GoodflopsError("cannot_write", str(folder), reason=error.strerror) from None
-    return name
 
 
 def ask_for_dumps(folder: Path, wait_s: float) -> set[int]:
     """Return the running ranks that did not answer in time."""
-    name, until_s = ask(folder, "dump"), time.monotonic() + wait_s
+    name, until_s = f"dump-{time.time_ns()}", time.monotonic() + wait_s
+    ask(folder, "dump", name)
     until_s += max((heartbeat_s(one.world_size) for one in read_run(folder, [0, 1]).values()), default=0)
     while True:
         ranks = read_run(folder).values()

@@ -22,6 +22,8 @@ _PAGE_ITEMS = 500
 _FAILURES = {
     "k8s_forbidden": r"\(Forbidden\)",
     "k8s_not_served": r"\(NotFound\)",
+    "k8s_disruption_budget": r"disruption budget",
+    "k8s_conflict": r"\(Conflict\)",
     "k8s_not_logged_in": r"Unauthorized|must be logged in|getting credentials|enter Username",
     "k8s_bad_context": r"context .*(does not exist|not found)|context was not found|current-context is not set",
     "k8s_bad_certificate": r"x509|certificate",
@@ -46,11 +48,11 @@ class Kubectl:
         # No --request-timeout: with it, kubectl ignores the service account of a pod.
         self._command = ["kubectl", *([f"--context={context}"] if context else [])]
 
-    def run(self, *arguments: str) -> bytes:
+    def run(self, *arguments: str, given: str = "") -> bytes:
         request = _request(arguments)
         try:
             done = subprocess.run(
-                [*self._command, *arguments], stdin=subprocess.DEVNULL, capture_output=True, timeout=TIMEOUT_S
+                [*self._command, *arguments], input=given.encode(), capture_output=True, timeout=TIMEOUT_S
             )
         except OSError:
             raise KubectlFailed("k8s_no_kubectl") from None
@@ -66,9 +68,9 @@ class Kubectl:
             raise bad_answer(path)
         return answer
 
-    def pages(self, path: str) -> Iterator[tuple[list[Any], str]]:
+    def pages(self, path: str, **filters: str) -> Iterator[tuple[list[Any], str]]:
         """Yield the items of each page, with the version from which a watch goes on."""
-        query: dict[str, object] = {"limit": _PAGE_ITEMS}
+        query: dict[str, object] = {"limit": _PAGE_ITEMS, **filters}
         while True:
             page = self.get(path, **query)
             items, metadata = page.get("items"), page.get("metadata")

@@ -165,10 +165,10 @@ def drain(node: str, reason: str) -> None:
     _run("scontrol", "update", f"NodeName={node}", "State=DRAIN", f"Reason={reason}")
 
 
-def requeue(job: SlurmJob) -> None:
-    _run("scontrol", "requeue", job.raw_id)
+def requeue(raw_id: str) -> None:
+    _run("scontrol", "requeue", raw_id)
 
 
-def start_soon(job: SlurmJob) -> None:
+def start_soon(raw_id: str) -> None:
     """Slurm holds a requeued job for the lifetime of a credential, two minutes by default."""
-    _run("scontrol", "update", f"JobId={job.raw_id}", "StartTime=now")
+    _run("scontrol", "update", f"JobId={raw_id}", "StartTime=now")

@@ -8,7 +8,7 @@ from goodflops.connectors import injob_folder, slurm_jobs
 from goodflops.connectors.slurm_jobs import SlurmJob
 from goodflops.diagnosis import places, slurm_files
 from goodflops.diagnosis.finding import named
-from goodflops.diagnosis.price import price
+from goodflops.diagnosis.price import Price, price
 from goodflops.diagnosis.result import Diagnosis
 from goodflops.diagnosis.weighing import weigh
 from goodflops.readers.cluster_file import read_cluster
@@ -123,9 +123,17 @@ def locate_and_price(
     result.shared_switch = places.shared_switch(cluster, blamed)
     if result.shared_switch:
         finding.evidence.append(Message("evidence_switch", hosts=sorted(blamed), switch=result.shared_switch))
-    pools = [pool] if pool else places.pools_of(cluster, {*result.hosts.values(), *nodes}) or list(cluster.pools)
-    result.price = (
-        price(finding, gpus or size, cluster, pools[0] if len(pools) == 1 else None) if gpus or size else None
-    )
-    if result.price and len(pools) > 1:
+    result.price = price_of(result, cluster, pool, nodes, gpus)
+    if result.price and len(pools := _pools(result, cluster, pool, nodes)) > 1:
         result.warnings.append(Message("price_needs_pool", names=pools))
+
+
+def _pools(result: Diagnosis, cluster: Cluster, pool: str | None, nodes: list[str]) -> list[str]:
+    return [pool] if pool else places.pools_of(cluster, {*result.hosts.values(), *nodes}) or list(cluster.pools)
+
+
+def price_of(
+    result: Diagnosis, cluster: Cluster, pool: str | None, nodes: list[str], gpus: float | None
+) -> Price | None:
+    pools, gpus = _pools(result, cluster, pool, nodes), gpus or result.world_size
+    return price(result.finding, gpus, cluster, pools[0] if len(pools) == 1 else None) if gpus else None

@@ -6,6 +6,7 @@ from goodflops.diagnosis.finding import Finding, Loss, Wait, named
 from goodflops.diagnosis.job import Job
 from goodflops.diagnosis.rhythm import Rhythm
 from goodflops.diagnosis.waits import WaitGraph
+from goodflops.spec.collectives import Progress
 from goodflops.spec.messages import Message
 
 _MOST_TOLD = 4
@@ -26,12 +27,19 @@ def was_running(job: Job, rhythm: Rhythm, graph: WaitGraph) -> bool:
     return all(-1 <= silence_s < 2 * rhythm.step_s for silence_s in _silences_s(job, graph.pending))
 
 
+def loss_from_progress(progress: dict[int, Progress]) -> Loss | None:
+    """As the rank that stopped last saw it, on its own clock: until then some of the job still worked."""
+    live = [one for one in progress.values() if one.calls and one.state != "finished"]
+    longest_s = max((one.written_s - one.advanced_s for one in live), default=0)
+    # A dead rank's last report shows little silence, however long ago it was.
+    heard = [one for one in live if one.written_s - one.advanced_s > longest_s / 2]
+    last = min(heard, key=lambda one: one.written_s - one.advanced_s, default=None)
+    return last and Loss(last.written_s - last.advanced_s, 1, last.written_s, Message("loss_from_progress"))
+
+
 def stall_loss(job: Job, graph: WaitGraph) -> Loss | None:
-    if live := [one for one in job.progress.values() if one.calls and one.state != "finished"]:
-        end_s = max(one.written_s for one in live)
-        # The rank that stopped last: until then some of the job still worked.
-        seconds = end_s - max(one.advanced_s for one in live)
-        return Loss(seconds, 1, end_s, Message("loss_from_progress")) if seconds > 0 else None
+    if loss := loss_from_progress(job.progress):
+        return loss
     silences_s = _silences_s(job, graph.waiting or set(job.ranks))
     timeout_s = max(trace.timeout_s for rank in job.ranks.values() for trace in rank.traces.values())
     # A file that is much younger was copied.
