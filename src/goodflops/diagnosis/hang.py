@@ -33,8 +33,10 @@ def loss_from_progress(progress: dict[int, Progress]) -> Loss | None:
     longest_s = max((one.written_s - one.advanced_s for one in live), default=0)
     # A dead rank's last report shows little silence, however long ago it was.
     heard = [one for one in live if one.written_s - one.advanced_s > longest_s / 2]
-    last = min(heard, key=lambda one: one.written_s - one.advanced_s, default=None)
-    return last and Loss(last.written_s - last.advanced_s, 1, last.written_s, Message("loss_from_progress"))
+    if not heard:
+        return None
+    last = min(heard, key=lambda one: one.written_s - one.advanced_s)
+    return Loss(last.written_s - last.advanced_s, 1, last.written_s, Message("loss_from_progress"))
 
 
 def stall_loss(job: Job, graph: WaitGraph) -> Loss | None:

@@ -55,13 +55,10 @@ class Decision:
             outcome = Message("guard_did" if done else "guard_did_nothing", steps=done)
         head = Message("guard_of_job", job=self.job, summary=self.summary) if self.job else self.summary
         failure = [Message("guard_failed", error=self.error)] * bool(self.error)
-        cost = [Message("guard_cost", hours=self.cost.gpu_hours_per_hour)] if self._goes_on_costing else []
-        return [line.text(lang) for line in (head, self.reason, outcome, *failure, *cost, *self.evidence)]
-
-    @property
-    def _goes_on_costing(self) -> bool:
         is_mended = self.action == "restart" and not self.is_dry_run and not self.error
-        return bool(self.cost and self.cost.gpu_hours_per_hour and not is_mended)
+        hours = self.cost and self.cost.gpu_hours_per_hour
+        cost = [Message("guard_cost", hours=hours)] * bool(hours and not is_mended)
+        return [line.text(lang) for line in (head, self.reason, outcome, *failure, *cost, *self.evidence)]
 
     def to_dict(self, lang: Language = "en") -> dict[str, Any]:
         return plain(self, lang) | {"reason_code": self.reason.code}  # type: ignore[no-any-return]

@@ -16,12 +16,12 @@ def request_name(decided_s: float) -> str:
 
 
 def on_warning(warned: WarnedNode, watch: Watch | None) -> Decision:
-    job = watch and watch.job
+    job = watch.job if watch else None
     node = (job and job.node(warned.node)) or warned.node
     decision = Decision(
-        job and job.name,
-        job and job.attempt,
-        job and job.queue,
+        job.name if job else None,
+        job.attempt if job else None,
+        job.queue if job else None,
         WARNING,
         f"{node} {'+'.join(sorted(sign.kind for sign in warned.signs))}",
         "checkpoint",

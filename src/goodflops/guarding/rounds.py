@@ -80,7 +80,7 @@ class Rounds:
     def _on_troubles(self, troubles: list[tuple[Watch, Trouble]], steady_s: float) -> None:
         blamed = [(*pair, found) for pair in troubles if (found := blame(pair[1], pair[0].job, self._limits))]
         lately = [one for one in self._trail.since(self._now_s - AT_ONCE_S) if one.trigger != WARNING and one.nodes]
-        nodes = {node for one in (*lately, *(found for _, _, found in blamed)) for node in one.nodes}
+        nodes = {node for one in lately for node in one.nodes} | {node for *_, one in blamed for node in one.nodes}
         located = {one.job for one in lately} | {watch.job.name for watch, _, found in blamed if found.nodes}
         # A job that has just stalled without a known cause stands for one more bad node.
         others = [

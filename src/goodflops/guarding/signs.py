@@ -41,7 +41,8 @@ def warned_nodes(ledger: Path, drained_s: Mapping[str, float], now_s: float) -> 
         sign for node, own in xids.items() for sign in warning_signs.xid_signs(node, warning_signs.xid_incidents(own))
     ]
     signs += warning_signs.counter_signs(counters, {})
-    signs_of, hours_of = defaultdict(list), defaultdict(set)
+    signs_of = defaultdict(list)
+    hours_of: dict[str, set[float]] = defaultdict(set)
     for sign in signs:
         if sign.severity != "watch":
             signs_of[sign.node].append(sign)
