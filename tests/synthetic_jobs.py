@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-T0 = 1_793_500_000.0
 FRAMES = [
     {"name": name, "filename": f"/opt/lib/python3.11/{folder}.py", "line": 100 + line}
     for line, (name, folder) in enumerate(
@@ -67,6 +66,7 @@ class Job:
     times_out: bool = False
     has_frames: bool = False
     silence_s: float = 30
+    start_s: float = 1_793_500_000
 
     def groups(self, axis):
         grid = np.arange(self.ranks).reshape(-1, self.tp)
@@ -120,7 +120,7 @@ class Job:
                 "p2p_seq_id": 0,
                 "op_id": seqs[call.axis],
                 "profiling_name": f"{self.backend}:{call.operation}",
-                "time_created_ns": int(T0 * 1e9) + int((start_s + offset_s) * 1e9),
+                "time_created_ns": int(self.start_s * 1e9) + int((start_s + offset_s) * 1e9),
                 "input_sizes": [[call.elements]],
                 "input_dtypes": ["Float"],
                 "output_sizes": [[call.elements]],
@@ -178,7 +178,7 @@ class Job:
         for axis in ("all", "tp", "dp"):
             for members in self.groups(axis).tolist():
                 member_lists |= dict.fromkeys(((axis, rank) for rank in members), str(members))
-        saved_s = T0 + arrived_s[arrived_s < np.inf].max() + self.silence_s
+        saved_s = self.start_s + arrived_s[arrived_s < np.inf].max() + self.silence_s
         for rank in sorted(set(range(self.ranks)) - set(self.dead)):
             dump = self.dump(rank, arrived_s[rank], ended_s[rank], offsets_s[rank], member_lists)
             if edit:

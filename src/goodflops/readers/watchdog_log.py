@@ -13,7 +13,7 @@ _STAMP = re.compile(r"\[[EWIF](\d{1,2})(\d\d) (\d\d):(\d\d):(\d\d)")
 _CAUGHT = re.compile(
     r"Rank (?P<rank>\d{1,6})\] Watchdog caught collective operation timeout: Work\w+\(SeqNum=(?P<seq>\d{1,12}), "
     r"OpType=(?P<operation>\w{1,60})(?:, NumelIn=(?P<numel_in>\d{1,20}), NumelOut=(?P<numel_out>\d{1,20}))?"
-    r"[^)]{0,80}\) ran for (?P<waited_ms>\d{1,12}) milliseconds"
+    r".{0,80}?\) ran for (?P<waited_ms>\d{1,12}) milliseconds"
 )
 _TAG = re.compile(
     r"\[PG (?:ID )?(?P<id>\d{1,9})(?: PG GUID (?P<name>\w{1,80}))? ?(?:\([^)]{0,200}\))? Rank (\d{1,6})\]"

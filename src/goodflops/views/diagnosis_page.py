@@ -31,7 +31,7 @@ def _figures(result: Diagnosis, say: Phrases) -> list[Figure]:
         figures.append(Figure(say("figure_suspects"), rank_runs(result.suspect_ranks), say("note_unproven")))
     if price := result.price:
         if price.gpu_hours is not None:
-            note = say("note_loss", gpus=price.gpus, time=_seconds(say, price.seconds or 0), share=price.share)
+            note = say("note_lost_hours", gpus=price.gpus, time=_seconds(say, price.seconds or 0), share=price.share)
             figures.append(Figure(say("figure_lost_hours"), _hours(price.gpu_hours), note))
         if price.amount is not None:
             figures.append(
