@@ -1,22 +1,26 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-# These need other programs: Slurm, Prometheus, Kubernetes, Chromium and LibreOffice.
+# These need other programs: torch, Slurm, Prometheus, Kubernetes, Chromium and LibreOffice.
 LAB_TESTS := tests/lab tests/test_browser.py tests/test_plan_workbook.py
 
-.PHONY: demo test test-slow test-lab lint benchmark constraints
+.PHONY: demo test test-slow test-lab test-gpu lint benchmark constraints
 
 demo: .venv/.installed
 	$(BIN)/goodflops demo --out out/demo
 
 test: .venv/.installed-test
-	$(BIN)/pytest -q -n auto --maxprocesses 4 -m "not slow" $(addprefix --ignore ,$(LAB_TESTS))
+	$(BIN)/pytest -q -n auto --maxprocesses 4 -m "not slow" $(addprefix --ignore ,$(LAB_TESTS) tests/gpu)
 
 test-slow: .venv/.installed-test
-	$(BIN)/pytest -q -n auto --maxprocesses 4 -m slow
+	$(BIN)/pytest -q -n auto --maxprocesses 4 -m slow --ignore tests/gpu
 
-test-lab: .venv/.installed-test
+test-lab: .venv/.installed-lab
 	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile $(LAB_TESTS)
+
+# Fails where torch sees no GPU.
+test-gpu: .venv/.installed-lab
+	$(BIN)/pytest -q tests/gpu
 
 lint: .venv/.installed-lint
 	$(BIN)/ruff check .
@@ -29,12 +33,15 @@ benchmark: .venv/.installed-benchmark
 	$(BIN)/python benchmarks/estimate.py
 	$(BIN)/python benchmarks/ledger.py
 	$(BIN)/python benchmarks/bill.py
+	$(BIN)/python benchmarks/diagnose.py
+	$(BIN)/python benchmarks/guard.py
 	$(BIN)/python benchmarks/report.py
 
+# torch is pinned in pyproject.toml; what it needs depends on the machine.
 constraints: $(BIN)/pip
 	$(BIN)/pip install -q uv
-	$(BIN)/uv pip compile -q --universal --no-header --no-annotate --all-extras --python-version 3.11 \
-		pyproject.toml -o constraints.txt
+	echo torch | $(BIN)/uv pip compile -q --universal --no-header --no-annotate --all-extras --python-version 3.11 \
+		--excludes /dev/stdin pyproject.toml -o constraints.txt
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

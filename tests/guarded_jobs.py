@@ -84,7 +84,14 @@ class World:
     def running(self):
         return [
             RunningJob(
-                job.name, str(job.restarts), job.queue, {one: one for one in job.hosts}, 4, 0, job.why_no_restart, job.run
+                job.name,
+                str(job.restarts),
+                job.queue,
+                {one: one for one in job.hosts},
+                4,
+                0,
+                job.why_no_restart,
+                job.run,
             )
             for job in self.jobs
         ]

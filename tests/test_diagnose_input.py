@@ -108,7 +108,24 @@ def test_the_command_needs_no_torch_and_its_status_tells_the_verdict(tmp_path, j
     assert "<img src=x>" not in page.read_text()
 
 
-ODD_VALUES = [None, -1, 0, 2**63, 10**30, 1e308, float("nan"), "", "x", "[", "[0, 99999999]", [], {}, [[]], [None], True]
+ODD_VALUES = [
+    None,
+    -1,
+    0,
+    2**63,
+    10**30,
+    1e308,
+    float("nan"),
+    "",
+    "x",
+    "[",
+    "[0, 99999999]",
+    [],
+    {},
+    [[]],
+    [None],
+    True,
+]
 
 
 def spoil(value, chance):

@@ -31,8 +31,8 @@ def timeout(rank, seq=900, operation="ALLREDUCE", elements=1024, stamp="1016 03:
 
 def told_to_dump(rank, enqueued):
     return (
-        f"[rank{rank}]:[E1016 03:31:39.1 ProcessGroupNCCL.cpp:1746] [PG ID 0 PG GUID 0(default_pg) Rank {rank}] Received "
-        "a dump signal due to a collective timeout from  rank 0 and we will try our best to dump the debug info. "
+        f"[rank{rank}]:[E1016 03:31:39.1 ProcessGroupNCCL.cpp:1746] [PG ID 0 PG GUID 0(default_pg) Rank {rank}] "
+        "Received a dump signal due to a collective timeout from  rank 0 and we will try our best to dump the debug info. "
         f"Last enqueued NCCL work: {enqueued}, last completed NCCL work: 899.\n"
     )
 
@@ -78,7 +78,9 @@ def ras(counts, second=0, silent=()):
     def member(rank):
         return {"rank": rank, "host": f"10.0.0.{rank // 2}", "pid": 100 + rank, "status": {"unresponsive": True}}
 
-    ranks = [member(rank) | {"collective_counts": {"AllReduce": n}} for rank, n in enumerate(counts) if rank not in silent]
+    ranks = [
+        member(rank) | {"collective_counts": {"AllReduce": n}} for rank, n in enumerate(counts) if rank not in silent
+    ]
     communicator = {"hash": "0x1", "size": len(counts), "ranks": ranks, "missing_ranks": list(map(member, silent))}
     return json.dumps({"timestamp": f"2026-11-01 10:00:{second:02}", "communicators": [communicator]})
 

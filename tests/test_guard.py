@@ -255,7 +255,11 @@ def test_a_job_is_moved_only_after_its_checkpoint_also_by_a_later_guard(world):
     ledger = warn(world, "b.example.org")
     asked = world.wait(5)
     request = json.loads((job.run / "request.json").read_text())
-    job.says = {None: {"can_checkpoint": True, "answered": request["id"]}, 0: {"checkpointed_s": 1}, 3: {"state": "paused"}}
+    job.says = {
+        None: {"can_checkpoint": True, "answered": request["id"]},
+        0: {"checkpointed_s": 1},
+        3: {"state": "paused"},
+    }
     world.start_guard(ledger=ledger)
     assert (outcomes(asked), world.wait(70), world.commands) == ([("checkpoint", "before_crash")], [], ["drain b"])
 
@@ -275,7 +279,11 @@ def test_a_job_that_confirms_no_checkpoint_runs_on(world):
 
 @pytest.mark.parametrize(
     ("nodes", "can_checkpoint", "reasons"),
-    [("b", False, {"cannot_checkpoint"}), ("z", True, {"no_job_there"}), ("abz", True, {"many_at_once", "no_job_there"})],
+    [
+        ("b", False, {"cannot_checkpoint"}),
+        ("z", True, {"no_job_there"}),
+        ("abz", True, {"many_at_once", "no_job_there"}),
+    ],
 )
 def test_other_warnings_are_only_told_and_only_once(world, nodes, can_checkpoint, reasons):
     world.submit(says={None: {"can_checkpoint": can_checkpoint}})

@@ -9,6 +9,7 @@ import subprocess
 import sys
 import time
 from contextlib import contextmanager
+from itertools import pairwise
 from pathlib import Path
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "guard"
@@ -51,8 +52,7 @@ class Training:
         return [(int(n), loss, float(at)) for n, loss, at in re.findall(r"step (\d+) loss (\S+) at (\S+)\n", text)]
 
     def first_step_again(self):
-        steps = self.steps()
-        return next((after for before, after in zip(steps, steps[1:], strict=False) if after[0] <= before[0]), None)
+        return next((after for before, after in pairwise(self.steps()) if after[0] <= before[0]), None)
 
     def ranks(self):
         files = sorted(self.progress.glob(f"{self.id}/0.*/rank_*.progress.json"))

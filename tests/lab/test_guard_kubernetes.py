@@ -92,9 +92,11 @@ def test_the_node_is_cordoned_and_the_job_starts_again_elsewhere(tmp_path):
         failed = json.dumps({"status": {"phase": "Failed"}})
         kubectl("patch", "pod", pod["metadata"]["name"], "--subresource=status", "-p", failed)
     new = until(
-        lambda: len(new := [one for one in pods("train") if one["status"]["phase"] == "Pending"]) == 3
-        and all("nodeName" in pod["spec"] for pod in new)
-        and new
+        lambda: (
+            len(new := [one for one in pods("train") if one["status"]["phase"] == "Pending"]) == 3
+            and all("nodeName" in pod["spec"] for pod in new)
+            and new
+        )
     )
 
     assert [(step.action, step.target, step.error) for step in decision.steps] == [

@@ -96,7 +96,9 @@ def test_a_job_on_a_failing_node_saves_and_then_moves(tmp_path):
     job = Training(tmp_path / "job", "--steps=2000", "--save-every=2000")
     node = job.find_rhythm()[1]["host"]
     moment = time.strftime("%Y-%m-%dT%H:%M:%S+00:00", time.gmtime())
-    log.write_text(f"{moment} {node} kernel: NVRM: Xid (PCI:0000:3b:00): 48, pid=1, An uncorrectable double bit error\n")
+    log.write_text(
+        f"{moment} {node} kernel: NVRM: Xid (PCI:0000:3b:00): 48, pid=1, An uncorrectable double bit error\n"
+    )
     goodflops.ingest(log, ledger=ledger)
 
     with guarding(tmp_path, "--apply", "--ledger", ledger) as decisions:

@@ -1,0 +1,83 @@
+"""The ways of starting injob, and that none of its troubles reaches the job."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from guarded_slurm import until
+from torch_jobs import LOOPBACK, published, started
+
+import goodflops
+from goodflops import injob
+
+PLAIN_JOB = """
+import sys, time, torch, torch.distributed as dist
+dist.init_process_group("gloo")
+for _ in range(int(sys.argv[1])):
+    time.sleep(0.05)
+    dist.all_reduce(torch.ones(1))
+dist.destroy_process_group()
+"""
+ALONE = """
+import os, shutil, time, torch, torch.distributed as dist
+from goodflops import injob
+{before}
+dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+for step in range(30):
+    time.sleep(0.05)
+    dist.all_reduce(torch.ones(1))
+    if step == 10:
+        {during}
+print("trained")
+"""
+
+
+def test_a_copy_wraps_torchrun_and_answers_a_request(tmp_path):
+    copy = shutil.copytree(Path(injob.__file__).parent, tmp_path / "copy" / "injob")
+    (tmp_path / "job.py").write_text(PLAIN_JOB)
+    torchrun = [Path(sys.executable).with_name("torchrun"), "--nproc-per-node=2", "--master-addr=127.0.0.1"]
+    # Without site-packages, the launcher sees neither goodflops nor its dependencies.
+    command = [sys.executable, "-S", copy, *torchrun, "--master-port=16871", tmp_path / "job.py", 200]
+
+    with started(command, GOODFLOPS_INJOB_DIR=str(tmp_path / "progress")) as job:
+        until(lambda: len(ranks := published(tmp_path)) == 2 and all(one["calls"] > 30 for one in ranks))
+        running = goodflops.diagnose(tmp_path / "progress", request_dumps=True)
+        assert job.wait() == 0
+
+    assert (running.sources["dumps"], running.world_size, len(set(running.hosts.values()))) == (2, 2, 1)
+    assert running.verdict in ("healthy", "slow")
+    assert [(one["state"], one["calls"]) for one in published(tmp_path)] == [("finished", 200)] * 2
+
+
+@pytest.mark.parametrize(
+    ("before", "during", "complaint"),
+    [
+        ("open('file', 'w'); injob.start('file/below')", "pass", "NotADirectoryError"),
+        ("injob.start(object())", "pass", "TypeError"),
+        ("injob.start('.', checkpoint_signal='SIGNONE')", "pass", "no signal"),
+        ("injob.start('.')", "torch._C._distributed_c10d._dump_fr_trace = None", "TypeError"),
+        ("injob.start('out'); injob.start('out')", "shutil.rmtree('out', ignore_errors=True)", None),
+    ],
+)
+def test_its_troubles_are_told_once_and_the_job_goes_on(tmp_path, before, during, complaint):
+    command = [sys.executable, "-c", ALONE.format(before=before, during=during)]
+
+    done = subprocess.run(command, cwd=tmp_path, env=os.environ | LOOPBACK, capture_output=True, text=True)
+
+    told = [line for line in done.stderr.splitlines() if line.startswith("goodflops.injob")]
+    assert (done.returncode, done.stdout) == (0, "trained\n")
+    assert [complaint in line for line in told] == [True] * bool(complaint)
+    assert complaint or published(tmp_path)[0]["state"] == "finished"
+
+
+def test_the_import_loads_no_dependency():
+    code = (
+        "import sys; before = set(sys.modules); from goodflops import injob; injob.start();"
+        "print({name.partition('.')[0] for name in set(sys.modules) - before} - set(sys.stdlib_module_names))"
+    )
+    source = Path(goodflops.__file__).parents[1]
+
+    assert subprocess.check_output([sys.executable, "-S", "-c", code], cwd=source, text=True) == "{'goodflops'}\n"

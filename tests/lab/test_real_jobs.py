@@ -1,0 +1,47 @@
+"""Fresh gloo jobs with known faults, recorded by injob."""
+
+import pytest
+from torch_jobs import published, record
+
+import goodflops
+
+PIPELINE = "--layout grid --ranks 6 --pp 3"
+THREE_WAYS = "--layout grid --ranks 8 --tp 2 --pp 2"
+EXPERTS = "--layout experts --ranks 6 --tp 3"
+
+
+@pytest.mark.parametrize(
+    ("flags", "verdict", "culprits"),
+    [
+        ("--layout ddp --ranks 3", "healthy", []),
+        ("--layout ddp --ranks 3 --fault raise --culprit 2", "missing", [2]),
+        ("--layout sharded --ranks 5 --fault slow --culprit 3", "slow", [3]),
+        ("--layout sharded --ranks 5 --fault mismatch --culprit 0", "mismatch", [0]),
+        (f"{EXPERTS} --fault hang --culprit 4", "hang", [4]),
+        (f"{EXPERTS} --fault slow --culprit 2", "slow", [2]),
+        (f"{EXPERTS} --fault die --culprit 5", "missing", [5]),
+        (PIPELINE, "healthy", []),
+        (f"{PIPELINE} --fault hang --culprit 3", "hang", [3]),
+        (f"{PIPELINE} --fault slow --culprit 2", "slow", [2]),
+        (THREE_WAYS, "healthy", []),
+        (f"{THREE_WAYS} --fault hang --culprit 6", "hang", [6]),
+        (f"{THREE_WAYS} --fault hang --culprit 1", "hang", [1]),
+        (f"{THREE_WAYS} --fault die --culprit 2", "missing", [2]),
+        (f"{THREE_WAYS} --fault slow --culprit 5", "slow", [5]),
+    ],
+)
+def test_the_culprit_is_named(tmp_path, flags, verdict, culprits):
+    run = record(tmp_path, flags)
+
+    result = goodflops.diagnose(run)
+    from_dumps_alone = goodflops.diagnose(run / "dumps", world_size=result.world_size)
+
+    assert (result.verdict, result.culprit_ranks) == (verdict, culprits)
+    assert set(from_dumps_alone.culprit_ranks) <= set(culprits)
+
+
+def test_a_rank_that_saves_is_excused_by_its_stack(tmp_path):
+    record(tmp_path, "--ranks 3 --fault save")
+
+    assert [one["excuse"] for one in published(tmp_path)] == [None, "checkpoint", None]
+    assert "save_checkpoint" in published(tmp_path)[1]["site"]
