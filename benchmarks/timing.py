@@ -1,11 +1,13 @@
 """Times whole processes, and holds each figure to its target."""
 
 import os
+import re
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,25 +20,38 @@ class Run:
     peak_gib: float
 
 
-def run_once(command: list[str | Path]) -> Run:
+def run_once(command: list[str | Path], status: int = 0) -> Run:
     started = time.perf_counter()
     with tempfile.TemporaryFile() as errors:
         process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=errors)
-        _, status, usage = os.wait4(process.pid, 0)
-        process.returncode = os.waitstatus_to_exitcode(status)
-        if process.returncode:
+        _, outcome, usage = os.wait4(process.pid, 0)
+        process.returncode = os.waitstatus_to_exitcode(outcome)
+        if process.returncode != status:
             errors.seek(0)
             sys.exit(f"{command} failed:\n{errors.read().decode()}")
     return Run(time.perf_counter() - started, usage.ru_maxrss / 2 ** (30 if sys.platform == "darwin" else 20))
 
 
-def run_in_turns(commands: list[list[str | Path]], repeats: int) -> list[Run]:
+def run_in_turns(commands: list[list[str | Path]], repeats: int, status: int = 0) -> list[Run]:
     """Return each command's median time and highest memory. Taking turns spreads any noise over all of them."""
-    rounds = [[run_once(command) for command in commands] for _ in range(repeats)]
+    rounds = [[run_once(command, status) for command in commands] for _ in range(repeats)]
     return [
         Run(statistics.median(run.seconds for run in runs), max(run.peak_gib for run in runs))
         for runs in zip(*rounds, strict=True)
     ]
+
+
+def tree_peak_gib(command: list[str | Path]) -> float:
+    """Of a process and its children together, with shared pages counted once. Linux only."""
+    peak_kib = 0
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
+        while process.poll() is None:
+            with suppress(OSError, TypeError):
+                children = Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text().split()
+                texts = (Path(f"/proc/{pid}/smaps_rollup").read_text() for pid in [process.pid, *children])
+                peak_kib = max(peak_kib, sum(int(re.search(r"Pss: +(\d+)", text)[1]) for text in texts))
+            time.sleep(0.02)
+    return peak_kib / 2**20
 
 
 class Targets:

@@ -32,8 +32,8 @@ def timeout(rank, seq=900, operation="ALLREDUCE", elements=1024, stamp="1016 03:
 def told_to_dump(rank, enqueued):
     return (
         f"[rank{rank}]:[E1016 03:31:39.1 ProcessGroupNCCL.cpp:1746] [PG ID 0 PG GUID 0(default_pg) Rank {rank}] "
-        "Received a dump signal due to a collective timeout from  rank 0 and we will try our best to dump the debug info. "
-        f"Last enqueued NCCL work: {enqueued}, last completed NCCL work: 899.\n"
+        "Received a dump signal due to a collective timeout from  rank 0 and we will try our best to dump the "
+        f"debug info. Last enqueued NCCL work: {enqueued}, last completed NCCL work: 899.\n"
     )
 
 

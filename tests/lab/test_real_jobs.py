@@ -22,12 +22,16 @@ EXPERTS = "--layout experts --ranks 6 --tp 3"
         (f"{EXPERTS} --fault die --culprit 5", "missing", [5]),
         (PIPELINE, "healthy", []),
         (f"{PIPELINE} --fault hang --culprit 3", "hang", [3]),
-        (f"{PIPELINE} --fault slow --culprit 2", "slow", [2]),
+        # Its whole pipeline is late, and no dump shows who waits for whom.
+        (f"{PIPELINE} --fault slow --culprit 2", "slow", []),
+        ("--layout grid --ranks 2 --pp 2", "healthy", []),
+        ("--layout grid --ranks 3 --pp 3 --fault hang --culprit 1", "hang", [1]),
         (THREE_WAYS, "healthy", []),
         (f"{THREE_WAYS} --fault hang --culprit 6", "hang", [6]),
-        (f"{THREE_WAYS} --fault hang --culprit 1", "hang", [1]),
+        (f"{THREE_WAYS} --own-send-group --fault hang --culprit 1", "hang", [1]),
         (f"{THREE_WAYS} --fault die --culprit 2", "missing", [2]),
         (f"{THREE_WAYS} --fault slow --culprit 5", "slow", [5]),
+        (f"{THREE_WAYS} --own-send-group --fault slow --culprit 2", "slow", [2]),
     ],
 )
 def test_the_culprit_is_named(tmp_path, flags, verdict, culprits):
@@ -37,7 +41,8 @@ def test_the_culprit_is_named(tmp_path, flags, verdict, culprits):
     from_dumps_alone = goodflops.diagnose(run / "dumps", world_size=result.world_size)
 
     assert (result.verdict, result.culprit_ranks) == (verdict, culprits)
-    assert set(from_dumps_alone.culprit_ranks) <= set(culprits)
+    assert from_dumps_alone.verdict != "healthy" or verdict == "healthy"
+    assert from_dumps_alone.culprit_ranks == culprits or ("--pp" in flags and not from_dumps_alone.culprit_ranks)
 
 
 def test_a_rank_that_saves_is_excused_by_its_stack(tmp_path):

@@ -14,6 +14,7 @@ parser.add_argument("--layout", choices=["ddp", "sharded", "experts", "grid"], d
 parser.add_argument("--ranks", type=int, default=4)
 parser.add_argument("--tp", type=int, default=1)
 parser.add_argument("--pp", type=int, default=1)
+parser.add_argument("--own-send-group", action="store_true")
 parser.add_argument("--fault", choices=["hang", "die", "raise", "slow", "mismatch", "save"])
 parser.add_argument("--culprit", type=int, default=1)
 parser.add_argument("--steps", type=int, default=60)
@@ -43,6 +44,7 @@ class Steps:
             self.model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(16, 16))
         if options.layout in ("grid", "experts"):
             self.tp = own_group(rank, grid.flatten(0, 1).tolist())
+            self.pp = own_group(rank, grid.flatten(1).T.tolist()) if options.own_send_group else None
             self.dp = own_group(rank, grid.transpose(1, 2).flatten(0, 1).tolist())
 
     def compute(self, share):
@@ -78,11 +80,11 @@ class Steps:
         for direction in (1, -1):
             before, after = self.rank - direction * self.stage_ranks, self.rank + direction * self.stage_ranks
             if 0 <= before < options.ranks:
-                dist.recv(data, before)
+                dist.irecv(data, before, self.pp).wait()
             self.compute(1 / 2 / options.pp)
             dist.all_reduce(data, group=self.tp)
             if 0 <= after < options.ranks:
-                dist.send(data, after)
+                dist.send(data, after, self.pp)
         dist.all_reduce(torch.ones(256), group=self.dp)
 
     def run(self):

@@ -57,6 +57,8 @@ def from_dumps(job: Job, unreadable: set[int], has_timed_out: bool) -> DumpsRead
         )
     elif graph.stale and graph.pending and not is_running and pace.finding.verdict == "healthy":
         finding = _unknown(Message("evidence_dumps_apart"), Message("collect_again"), [])
+    elif job.hides_sends and not pace.excess and not job.progress:
+        finding = _unknown(Message("evidence_only_sends"), Message("collect_injob"), [])
     else:
         finding, warnings = pace.finding, warnings + pace.warnings
         if finding.verdict == "healthy":

@@ -4,6 +4,7 @@ import numpy as np
 
 from goodflops.diagnosis.finding import Finding, Loss, Wait, named
 from goodflops.diagnosis.job import Job
+from goodflops.diagnosis.pipelines import stopped_ranks
 from goodflops.diagnosis.rhythm import Rhythm
 from goodflops.diagnosis.waits import WaitGraph
 from goodflops.spec.collectives import Progress
@@ -125,7 +126,7 @@ def _undecided(job: Job, rhythm: Rhythm, graph: WaitGraph, roots: set[int]) -> F
         return Finding("mismatch", "inside_communication", sorted(extra), evidence=evidence)
     if job.hides_sends:
         evidence = [*_chain(graph, roots), Message("evidence_hidden_sends", ranks=named(roots))]
-        return Finding("hang", None, [], sorted(roots), evidence, [Message("collect_injob")])
+        return Finding("hang", None, [], sorted(roots), evidence, [Message("collect_injob")] * (not job.progress))
     evidence = [*_chain(graph, roots), Message("evidence_too_many_stopped", ranks=named(roots))]
     return Finding("unknown", None, [], sorted(roots), evidence, [Message("collect_again"), Message("collect_injob")])
 
@@ -156,11 +157,16 @@ def _all_inside(graph: WaitGraph) -> Finding:
 def _missing(job: Job, rhythm: Rhythm, graph: WaitGraph, unreadable: set[int], has_timed_out: bool) -> Finding | None:
     absent = set(job.absent)
     failed = {number for number, one in job.progress.items() if one.state == "failed"}
-    is_awaited = bool(absent & graph.awaited) or any(is_open for _, is_open in graph.stuck)
+    is_awaited = bool(absent & graph.awaited or job.ranks_in_calls) or any(is_open for _, is_open in graph.stuck)
     broke_off = [number for number, rank in job.ranks.items() if rhythm.ends_mid_step(rank)] if job.calls_block else []
     if not (is_awaited or graph.waits or failed or broke_off or has_timed_out):
         return None
     finding = Finding("missing", "outside_communication", evidence=[Message("evidence_no_dump", ranks=named(absent))])
+    finding.evidence += [
+        Message("evidence_fell_silent", rank=number, time=silence_s)
+        for number in sorted(absent & job.progress.keys())[:_MOST_TOLD]
+        if (silence_s := max(one.written_s for one in job.progress.values()) - job.progress[number].written_s) > 2
+    ]
     finding.evidence += _chain(graph, absent) or [
         Message("evidence_broke_off", ranks=named(broke_off or failed or graph.waiting or job.ranks))
     ]
@@ -186,6 +192,8 @@ def find_hang(job: Job, rhythm: Rhythm, graph: WaitGraph, unreadable: set[int], 
     waiting, awaited = graph.waiting, graph.awaited & job.ranks.keys()
     on_gpu = awaited & (graph.overtaken.keys() | graph.never_started)
     roots = {rank for rank in awaited - waiting if not _may_wait_for_absent(job, rank)} | on_gpu
+    if job.hides_sends and not job.absent and (roots or job.ranks_in_calls):
+        roots = stopped_ranks(job, roots, waiting)
     is_alone = len(roots) == 1 or (not job.hides_sends and len(roots) <= job.world_size / 2)
     finding: Finding | None
     if roots and job.absent and job.hides_sends:
@@ -199,6 +207,9 @@ def find_hang(job: Job, rhythm: Rhythm, graph: WaitGraph, unreadable: set[int], 
         finding = _missing(job, rhythm, graph, unreadable, has_timed_out)
     elif graph.stuck:
         finding = _all_inside(graph)
+    elif job.hides_sends and job.ranks_in_calls:
+        evidence = [*map(told, graph.waits[:_MOST_TOLD]), Message("evidence_all_in_calls")]
+        finding = Finding("hang", "inside_communication", evidence=evidence, collect=[Message("collect_kernel_logs")])
     else:
         finding = _deadlock(job, rhythm, graph) if graph.waits else None
     if finding:

@@ -1,9 +1,10 @@
 """The dumps of one run, joined: every group and kind of call has one number for all ranks."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import islice
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +13,7 @@ from goodflops.readers.flight_recorder import members_in
 from goodflops.spec.collectives import CPU_BACKEND, DEFAULT_GROUP, DONE, ENDED, Integers, Kind, Progress, Trace
 
 Calls = NDArray[np.void]
+_LOSS_ELEMENTS = 16
 
 
 @dataclass
@@ -88,8 +90,36 @@ class Job:
         return self.backend == CPU_BACKEND or (ENDED in states and DONE not in states)
 
     @cached_property
+    def stages(self) -> dict[int, int]:
+        """A label for each rank, shared by those that exchange more than a loss, as in one stage of a pipeline."""
+        labels = np.arange(self.world_size)
+        for group in self.groups:
+            if any(
+                rank.calls["elements"][places[1:][-64:]].max(initial=0) > _LOSS_ELEMENTS
+                for rank, places in islice(self.callers(group), 1)
+            ):
+                members = [member for member in group.members if member in self.ranks]
+                labels[np.isin(labels, labels[members])] = labels[members].min()
+        return {rank: int(labels[rank]) for rank in self.ranks}
+
+    @cached_property
     def hides_sends(self) -> bool:
-        return any(trace.has_unrecorded_calls for rank in self.ranks.values() for trace in rank.traces.values())
+        """Sends in a group of their own leave no trace, but stages that share nothing else must have them."""
+        if self.backend != CPU_BACKEND:
+            return False
+        if any(trace.has_unrecorded_calls for rank in self.ranks.values() for trace in rank.traces.values()):
+            return True
+        sizes = Counter(self.stages.values()).values()
+        return len(sizes) > 1 and sum(size for size in sizes if size > 1) + len(self.absent) >= len(self.ranks)
+
+    @cached_property
+    def ranks_in_calls(self) -> set[int]:
+        """Stalled in a call, by their own stacks."""
+        return {
+            rank
+            for rank, one in self.progress.items()
+            if one.is_in_call and one.patience_s and one.written_s - one.advanced_s > one.patience_s
+        }
 
     def resized(self, size: int, is_known: bool) -> "Job":
         for group in self.groups:

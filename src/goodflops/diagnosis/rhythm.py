@@ -25,6 +25,8 @@ class Role:
     pattern: Integers
     uses_sizes: bool
     coverage: float
+    # Where sends are hidden, stages make the same calls at unlike times.
+    stage: int | None
     # For each rank, where its regular steps begin among `Rhythm.places`.
     starts: dict[int, Integers] = field(default_factory=dict)
 
@@ -56,7 +58,8 @@ class Rhythm:
 
     def _place(self, rank: Rank) -> None:
         tokens = {uses_sizes: self.tokens(rank, uses_sizes) for uses_sizes in (True, False)}
-        for role in self.roles:
+        stage = self.job.stages[rank.number] if self.job.hides_sends else None
+        for role in (role for role in self.roles if role.stage == stage):
             starts = _matches(tokens[role.uses_sizes], role.pattern)
             if _coverage(starts, len(role.pattern), len(tokens[True])) >= 0.8 * role.coverage:
                 break
@@ -69,7 +72,7 @@ class Rhythm:
                     break
             if not found:
                 return
-            role = Role(found[0], uses_sizes, found[1])
+            role = Role(found[0], uses_sizes, found[1], stage)
             starts = _matches(tokens[uses_sizes], role.pattern)
             self.roles.append(role)
         role.starts[rank.number] = starts

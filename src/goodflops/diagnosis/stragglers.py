@@ -9,6 +9,7 @@ from goodflops.diagnosis.finding import Finding, Loss, Straggler, named
 from goodflops.diagnosis.job import Group, Job
 from goodflops.diagnosis.outliers import LEAST_STEPS, excess_shares, find_outliers, has_fixed_interval
 from goodflops.diagnosis.own_time import OwnTimes, Steps, lower_median, own_times
+from goodflops.diagnosis.pipelines import in_whole_groups, stands_alone
 from goodflops.diagnosis.rhythm import Rhythm
 from goodflops.diagnosis.transfers import slow_transfers
 from goodflops.spec.collectives import Floats
@@ -116,8 +117,11 @@ class _Judge:
         hides_waits = job.hides_sends or (steps.has_sends and self.times.clocks is not None)
         if len(ranks) > len(steps.ranks) / 2:
             return finding.evidence.append(Message("evidence_uneven_many", ranks=named(ranks)))
-        if job.hides_sends and len(ranks) > 1 and _whole_groups(job, steps, ranks):
-            return finding.evidence.append(Message("evidence_uneven_stage", ranks=named(ranks)))
+        if job.hides_sends and (whole := in_whole_groups(job, ranks)):
+            finding.evidence.append(Message("evidence_uneven_stage", ranks=named(whole)))
+            found, ranks = [one for one in found if one.rank not in whole], ranks - whole
+            if not found:
+                return None
         finding.verdict = "slow"
         finding.loss = max(filter(None, (finding.loss, _loss(steps, ranks))), key=lambda loss: loss.share)
         if self.times.clocks and (group := _slow_group(job, steps, ranks)):
@@ -160,7 +164,9 @@ class _Judge:
         """Untimed sends hide their waits, so a slow rank's whole pipeline looks slow."""
         finding = self.finding
         has_sends = self.times.clocks is not None and any(steps.has_sends for steps in self.times.roles)
-        if (has_sends or self.job.hides_sends) and len(finding.stragglers) > 1:
+        if not (finding.stragglers and (has_sends or self.job.hides_sends)):
+            return
+        if len(finding.stragglers) > 1 or not stands_alone(self.job, self.times.roles, finding.stragglers[0].rank):
             finding.suspects, finding.culprits = finding.suspects + finding.culprits, []
             finding.evidence.append(Message("evidence_hidden_sends", ranks=named(finding.suspects)))
             finding.collect.append(Message("collect_timing"))
@@ -180,7 +186,7 @@ def find_stragglers(job: Job, rhythm: Rhythm) -> Pace:
     finding, warnings = judge.finding, judge.warnings
     finding.evidence[:0] = map(_told, sorted(finding.stragglers, key=lambda one: -one.excess_share)[:_MOST_TOLD])
     judge.settle_pipelines()
-    if finding.verdict == "healthy":
+    if finding.verdict == "healthy" and not job.hides_sends:
         judge.note_uneven_roles()
     if times.clocks is None:
         slow_transfers(job, rhythm, finding)
@@ -191,7 +197,7 @@ def find_stragglers(job: Job, rhythm: Rhythm) -> Pace:
     if times.clocks and (skew_s := float(np.ptp(times.clocks.offsets_s[list(job.ranks)]))) > _NOTABLE_SKEW_S:
         finding.evidence += [Message("evidence_clocks", ms=skew_s * 1e3)] * (not times.clocks.is_doubtful)
     alone = job.ranks.keys() - {rank for ranks, _ in excesses for rank in ranks}
-    if compared < LEAST_STEPS:
+    if compared < LEAST_STEPS and (excesses or not job.hides_sends):
         warnings = [Message("too_few_steps", least=LEAST_STEPS)]
     elif alone:
         warnings.append(Message("ranks_without_peers", ranks=named(alone)))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import linecache
 import re
 import sys
 import threading
@@ -33,6 +34,11 @@ def _main_stack() -> list[tuple[CodeType, int]]:
     return stack
 
 
+def _is_in_call(name: str, line: int) -> bool:
+    """A request's `wait` has no frame of its own."""
+    return "/torch/distributed/" in name or ".wait()" in linecache.getline(name.rpartition(":")[0], line or 0)
+
+
 def _bytes_moved() -> int:
     """By all threads but this one."""
     with suppress(OSError, ValueError):
@@ -47,6 +53,7 @@ def _bytes_moved() -> int:
 class Activity:
     def __init__(self) -> None:
         self.site: str | None = None
+        self.is_in_call: bool | None = None
         self._looks = 0
         # A function that is mostly on the stack, such as train_and_evaluate, explains nothing.
         self._seen: Counter[str] = Counter()
@@ -60,12 +67,13 @@ class Activity:
     def note_progress(self) -> None:
         self._looks += 1
         self._seen.update({name for name, _ in self._named_stack()})
-        self.site, self._before, self._lately = None, None, {}
+        self.site, self.is_in_call, self._before, self._lately = None, None, None, {}
 
     def excuse(self, now_s: float) -> str | None:
         stack, moved_bytes = self._named_stack(), _bytes_moved()
         own = [(name, line) for name, line in stack if not re.search(r"/torch/|/threading\.py:|^<", name)] or stack
         self.site = "{0}:{line} ({2})".format(*own[0][0].rpartition(":"), line=own[0][1]) if own else None
+        self.is_in_call = _is_in_call(*stack[0]) if stack else None
         if self._before and moved_bytes - self._before[1] > _LEAST_BYTES:
             self._lately["files"] = now_s
         if self._before and stack != self._before[0]:

@@ -75,7 +75,7 @@ class Rank:
             self._sample_waits()
 
     def end(self, error: str | None) -> None:
-        self._excuse = None
+        self._excuse, self._activity.is_in_call = None, False
         try:
             self._sample_waits()
             self._dump()
@@ -138,6 +138,7 @@ class Rank:
             "excuse": self._excuse,
             "error": error,
             "site": self._activity.site,
+            "is_in_call": self._activity.is_in_call,
             "dumped_s": self._dumped_s,
             "answered": self._answered,
             "can_checkpoint": self._checkpoint_signal is not None,

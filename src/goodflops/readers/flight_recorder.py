@@ -151,13 +151,22 @@ def _trace(dump: dict[str, Any], file: str, rank: int, saved_s: float) -> Trace:
             for local_id, status in (dump.get("pg_status") or {}).items()
         },
         starts_at_first_call=bool(entries) and entries[0].get("record_id") == 0,
-        has_unrecorded_calls=(backend == CPU_BACKEND or "" in config)
-        and any(entry.get("op_id", 0) > entry.get("collective_seq_id", math.inf) for entry in entries[-64:]),
+        has_unrecorded_calls=(backend == CPU_BACKEND or "" in config) and _counts_sends(entries),
         least_world_size=_least_world_size(config, entries[:1]),
         last_call_site=_call_site(entries[-1].get("frames") or []) if entries else None,
         timeout_s=float(entries[-1].get("timeout_ms") or 0) / 1e3 if entries else 0,
         saved_s=saved_s,
     )
+
+
+def _counts_sends(entries: list[dict[str, Any]]) -> bool:
+    """Whether a group's operations go on outrunning its collectives. One send at the start does not matter."""
+    leads = {
+        (entry.get("pg_id"), entry.get("op_id", 0) - entry.get("collective_seq_id", 0))
+        for entry in entries[-256:]
+        if "op_id" in entry
+    }
+    return len(leads) > len({group for group, _ in leads}) + 1
 
 
 def _listed(group: dict[str, Any]) -> str:

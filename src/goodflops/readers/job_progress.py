@@ -45,6 +45,7 @@ def read_progress(data: bytes | str, file: str) -> Progress:
             excuse=text("excuse"),
             error=text("error"),
             site=text("site"),
+            is_in_call=None if fields.get("is_in_call") is None else bool(fields["is_in_call"]),
             dumped_s=moment("dumped_s"),
             answered=text("answered"),
             can_checkpoint=bool(fields.get("can_checkpoint")),

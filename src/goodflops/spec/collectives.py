@@ -104,6 +104,8 @@ class Progress:
     excuse: str | None
     error: str | None
     site: str | None
+    # Whether a silent rank's stack shows it waiting in torch.distributed.
+    is_in_call: bool | None
     dumped_s: float | None
     answered: str | None
     can_checkpoint: bool

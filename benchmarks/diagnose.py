@@ -1,0 +1,46 @@
+"""Times diagnose beside PyTorch's own analyzer, on dumps of 2,000 calls with stacks and one rank that stops."""
+
+import json
+import subprocess
+import sys
+import tempfile
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+from timing import BIN, Targets, run_in_turns, run_once, tree_peak_gib
+
+sys.path.append(str(Path(__file__).parents[1] / "tests"))
+from synthetic_jobs import Job
+
+CULPRIT, STEPS = 77, 500
+SIZES = (256, 1024, 10_240)
+
+
+def write(folder: Path, ranks: int) -> None:
+    stops = {CULPRIT: (STEPS - 1, 3)}
+    Job(ranks, 8, "tp", STEPS, "nccl", stops=stops, has_frames=True).write(folder)
+
+
+def main() -> None:
+    targets = Targets()
+    with tempfile.TemporaryDirectory() as root:
+        folders = [Path(root) / str(ranks) for ranks in SIZES]
+        # In other processes, since a child's peak memory starts from its parent's.
+        with ProcessPoolExecutor() as writers:
+            list(writers.map(write, folders, SIZES))
+        commands: list[list[str | Path]] = [[BIN / "goodflops", "diagnose", folder, "--json"] for folder in folders]
+        small, middle, large = run_in_turns(commands, 3, status=1)
+        for command in commands:
+            assert json.loads(subprocess.run(command, capture_output=True).stdout)["culprit_ranks"] == [CULPRIT]
+        peak_mib = tree_peak_gib(commands[1]) * 1024
+        theirs = run_once([BIN / "torchfrtrace", folders[0], "--prefix", "rank_"])
+    detail = f"{small.seconds:.1f} s against {theirs.seconds:.0f} s"
+    targets.check("256 ranks, times torchfrtrace's speed", theirs.seconds / small.seconds, 15, detail, at_least=True)
+    targets.check("1,024 ranks, MiB of all processes", peak_mib, 400, f"{middle.seconds:.1f} s")
+    detail = f"{large.seconds:.0f} s, {large.peak_gib:.2f} GiB"
+    targets.check("10,240 ranks, over 1,024", large.seconds / middle.seconds, 12, detail)
+    sys.exit(not targets.is_met)
+
+
+if __name__ == "__main__":
+    main()
