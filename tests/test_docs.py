@@ -29,7 +29,13 @@ from goodflops.spec import (
 from goodflops.spec.fields import Section
 from goodflops.store.tables import TABLES
 
-OWN_PAGES = {"estimate": None, "ingest": "ledger.md", "bill": "billing.md"}
+OWN_PAGES = {
+    "estimate": None,
+    "ingest": "ledger.md",
+    "bill": "billing.md",
+    "diagnose": "diagnose.md",
+    "guard": "guard.md",
+}
 PAGES = {path.name: path for path in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]}
 
 
@@ -106,6 +112,17 @@ def test_bills_are_as_their_pages_say(files):
         assert [key for key in result if f"`{key}`" not in text("reference.md")] == []
 
 
+def test_diagnose_and_guard_are_as_their_pages_say(files):
+    folder = re.search(r"diagnose (\S+)", example("diagnose.md", "sh"))[1]
+    result = goodflops.diagnose(
+        ROOT / folder, cluster=files.save(example("guard.md", "yaml"), "cluster.yaml")
+    ).to_dict()
+    keys = [*result, *result["cost"], *result["waits"][0], *goodflops.Guarded(True, "").to_dict()]
+
+    assert result["culprit_ranks"] == [4]
+    assert [key for key in keys if f"`{key}`" not in text("reference.md")] == []
+
+
 def test_every_flag_of_estimate_is_in_its_page():
     for name, command in typer.main.get_command(app).commands["estimate"].commands.items():
         flags = {flag for parameter in command.params for flag in parameter.opts} - {"--json", "--lang", "--set"}
@@ -153,6 +170,6 @@ def test_every_key_of_the_cluster_file_is_in_its_page():
     ]
 
     for section in sections:
-        pages = {"telemetry": "prometheus.md", "billing": "billing.md"}
+        pages = {"telemetry": "prometheus.md", "billing": "billing.md", "guarding": "guard.md"}
         page = text(pages.get(section.__module__.rpartition(".")[2], "cluster-file.md"))
         assert [key for key in section.model_fields if not re.search(rf"[`{{ ]{key}[`:]", page)] == []
