@@ -5,6 +5,7 @@ import shutil
 
 import numpy as np
 import pytest
+from guarded_jobs import PlayedJob
 from helpers import ROOT, SHARED, codes, needs_shared
 from pytest import approx
 from synthetic_jobs import PROGRAMS, Job
@@ -185,3 +186,15 @@ def test_random_jobs_accuse_no_healthy_rank(tmp_path):
         assert set(named_ranks) <= ({rank} if fault else set()), job
         exact += named_ranks == ([rank] if fault else [])
     assert exact >= 190
+
+
+def test_ranks_that_dump_at_different_moments_of_a_running_job_accuse_nobody(tmp_path):
+    def dump_early(rank, dump):
+        dump["entries"] = dump["entries"][: -3 if rank == 1 else None]
+
+    Job(4).write(tmp_path / "dumps", edit=dump_early)
+    PlayedJob(tmp_path, list("abcd"), says={None: {"dumped_s": Job.start_s + 2}}).publish(Job.start_s + 2)
+
+    result = goodflops.diagnose(tmp_path)
+
+    assert (result.verdict, result.sources["dumps"]) == ("healthy", 4)

@@ -35,6 +35,7 @@ class Training:
     def __init__(self, folder, *arguments, flags=()):
         self.folder = shutil.copytree(EXAMPLE, folder)
         self.progress = folder.parent / "progress"
+        self.progress.mkdir(exist_ok=True)
         settings = {
             "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
             "MASTER_ADDR": "127.0.0.1",

@@ -67,7 +67,9 @@ def test_a_frozen_rank_has_its_node_drained_and_the_job_resumes(tmp_path):
     until(lambda: "COMPLETED" in run("sacct", "-nXP", f"--jobs={job.id}", "-o", "State"))
     goodflops.ingest("slurm:", ledger=ledger)
     # With the usual hour between checkpoints, all of so short an attempt would count as lost.
-    hours = goodflops.report(ledger=ledger, checkpoint_minutes=0.05).to_dict()["by_fate"]
+    hours = goodflops.report(ledger=ledger, overrides=["reliability.checkpoint_interval_minutes=0.05"]).to_dict()[
+        "by_fate"
+    ]
     assert hours["stalled"] * 3600 / 24 == approx(decision["time_s"] - frozen_s, abs=2.5)
 
 

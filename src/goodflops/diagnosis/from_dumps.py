@@ -30,8 +30,10 @@ def from_dumps(job: Job, unreadable: set[int], has_timed_out: bool) -> DumpsRead
         return DumpsRead(_unknown(Message("evidence_no_calls"), Message("collect_buffer"), []), [])
     rhythm = Rhythm(job)
     graph = wait_graph(job, rhythm)
-    warnings = [Message("dumps_stale", ranks=named(graph.stale))] * bool(graph.stale)
     is_running = was_running(job, rhythm, graph)
+    warnings = [Message("dumps_stale", ranks=named(graph.stale))] * bool(
+        graph.stale and not (is_running and job.progress)
+    )
     finding = find_mismatch(job, rhythm, graph.first_unmet)
     if finding:
         finding.waits = graph.waits
@@ -41,7 +43,7 @@ def from_dumps(job: Job, unreadable: set[int], has_timed_out: bool) -> DumpsRead
         reason = Message("evidence_few_dumps", count=len(job.ranks))
         return DumpsRead(_unknown(reason, Message("collect_all_dumps"), []), warnings)
     elif is_running:
-        warnings.append(Message("dumps_of_running_job"))
+        warnings += [Message("dumps_of_running_job")] * (not job.progress)
     else:
         finding = find_hang(job, rhythm, graph, unreadable, has_timed_out)
     pace = find_stragglers(job, rhythm)

@@ -7,6 +7,7 @@ from goodflops.diagnosis.job import Job
 from goodflops.diagnosis.pipelines import stopped_ranks
 from goodflops.diagnosis.rhythm import Rhythm
 from goodflops.diagnosis.waits import WaitGraph
+from goodflops.injob.rhythm import LEAST_PATIENCE_S
 from goodflops.spec.collectives import Progress
 from goodflops.spec.messages import Message
 
@@ -21,8 +22,18 @@ def _silences_s(job: Job, ranks: set[int]) -> list[float]:
     return [rank.saved_s - float(rank.calls["created_s"][-1]) for rank in dumped]
 
 
+def _all_advance(job: Job) -> bool:
+    """Ranks answer a request at different moments, so the first to dump would seem to have stopped."""
+    return len(job.progress) == job.world_size and all(
+        one.state == "running" and one.written_s - one.advanced_s < (one.patience_s or LEAST_PATIENCE_S)
+        for one in job.progress.values()
+    )
+
+
 def was_running(job: Job, rhythm: Rhythm, graph: WaitGraph) -> bool:
     """At any moment of a healthy job, some ranks wait for others."""
+    if _all_advance(job):
+        return True
     if not graph.pending or not (graph.waiting <= graph.pending or graph.stale) or rhythm.step_s is None:
         return False
     return all(-1 <= silence_s < 2 * rhythm.step_s for silence_s in _silences_s(job, graph.pending))
