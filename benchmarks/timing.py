@@ -18,25 +18,37 @@ BIN = Path(sys.executable).parent
 class Run:
     seconds: float
     peak_gib: float
+    cpu_seconds: float
+    output: bytes = b""
 
 
 def run_once(command: list[str | Path], status: int = 0) -> Run:
     started = time.perf_counter()
-    with tempfile.TemporaryFile() as errors:
-        process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=errors)
+    with tempfile.TemporaryFile() as errors, tempfile.TemporaryFile() as output:
+        process = subprocess.Popen(command, stdout=output, stderr=errors)
         _, outcome, usage = os.wait4(process.pid, 0)
         process.returncode = os.waitstatus_to_exitcode(outcome)
         if process.returncode != status:
             errors.seek(0)
             sys.exit(f"{command} failed:\n{errors.read().decode()}")
-    return Run(time.perf_counter() - started, usage.ru_maxrss / 2 ** (30 if sys.platform == "darwin" else 20))
+        seconds, peak_gib = (
+            time.perf_counter() - started,
+            usage.ru_maxrss / 2 ** (30 if sys.platform == "darwin" else 20),
+        )
+        output.seek(0)
+        return Run(seconds, peak_gib, usage.ru_utime + usage.ru_stime, output.read())
 
 
 def run_in_turns(commands: list[list[str | Path]], repeats: int, status: int = 0) -> list[Run]:
     """Return each command's median time and highest memory. Taking turns spreads any noise over all of them."""
     rounds = [[run_once(command, status) for command in commands] for _ in range(repeats)]
     return [
-        Run(statistics.median(run.seconds for run in runs), max(run.peak_gib for run in runs))
+        Run(
+            statistics.median(run.seconds for run in runs),
+            max(run.peak_gib for run in runs),
+            statistics.median(run.cpu_seconds for run in runs),
+            runs[0].output,
+        )
         for runs in zip(*rounds, strict=True)
     ]
 

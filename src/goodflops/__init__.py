@@ -25,6 +25,8 @@ if TYPE_CHECKING:
     from goodflops.planning.compare import Comparison
     from goodflops.planning.planner import plan
     from goodflops.planning.result import Plan
+    from goodflops.simulation.result import Simulation
+    from goodflops.simulation.simulate import simulate
     from goodflops.spec.errors import GoodflopsError
 
 __all__ = [
@@ -39,6 +41,7 @@ __all__ = [
     "Plan",
     "Report",
     "RunPredictions",
+    "Simulation",
     "Starter",
     "TrainingEstimate",
     "bill",
@@ -53,6 +56,7 @@ __all__ = [
     "init",
     "plan",
     "report",
+    "simulate",
 ]
 
 _HOMES = {
@@ -77,6 +81,8 @@ _HOMES = {
     "Ingested": "ledger.ingest",
     "ingest": "ledger.ingest",
     "Report": "ledger.report",
+    "Simulation": "simulation.result",
+    "simulate": "simulation.simulate",
     "Starter": "ledger.starter",
     "demo": "example.demo",
     "init": "ledger.starter",

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from goodflops.cli import bill, demo, diagnose, estimate, guard, ingest, init, plan, report
+from goodflops.cli import bill, demo, diagnose, estimate, guard, ingest, init, plan, report, simulate
 from goodflops.cli.options import described, help_text
 
 app = typer.Typer(
@@ -23,6 +23,7 @@ app.command("ingest", help=help_text("ingest"), epilog=described("ingest", inges
 app.command("bill", help=help_text("bill"), epilog=described("bill", bill.EXAMPLE))(bill.run)
 app.command("diagnose", help=help_text("diagnose"), epilog=described("diagnose", diagnose.EXAMPLE))(diagnose.run)
 app.command("guard", help=help_text("guard"), epilog=described("guard", guard.EXAMPLE))(guard.run)
+app.command("simulate", help=help_text("simulate"), epilog=described("simulate", simulate.EXAMPLE))(simulate.run)
 app.command("plan", help=help_text("plan"), epilog=described("plan", plan.EXAMPLE))(plan.run)
 app.add_typer(estimate.app, name="estimate")
 app.command("init", help=help_text("init"), epilog=described("init", init.EXAMPLE))(init.run)

@@ -7,7 +7,8 @@ import typer
 
 from goodflops.cli import reading
 from goodflops.cli.options import Html, Json, Lang, Overrides, help_text, option
-from goodflops.cli.output import Output, refuse_to_overwrite, reporting, write_file
+from goodflops.cli.output import Output, refuse_to_overwrite, reporting
+from goodflops.spec.files import write_file
 from goodflops.spec.messages import Message
 
 if TYPE_CHECKING:

@@ -6,8 +6,9 @@ from typing import Annotated
 import typer
 
 from goodflops.cli.options import Json, Lang, help_text
-from goodflops.cli.output import reporting, write_file
+from goodflops.cli.output import reporting
 from goodflops.spec.errors import GoodflopsError
+from goodflops.spec.files import write_file
 from goodflops.spec.messages import Message
 
 EXAMPLE = "scontrol show node | goodflops init -"

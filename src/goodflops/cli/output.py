@@ -3,7 +3,6 @@
 import json
 import os
 import sys
-import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -13,6 +12,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 import typer
 
 from goodflops.spec.errors import GoodflopsError, SourceDown
+from goodflops.spec.files import write_file
 from goodflops.spec.formats import Language
 from goodflops.spec.messages import SCHEMA_VERSION, Message, locale_language
 
@@ -64,7 +64,9 @@ class Output:
         """Say nothing on a short run. A terminal gets one line that changes, a log a line now and then."""
         if time.monotonic() < self._next_progress_s:
             return
-        text = (Message("progress_reading", file=file) if file else Message("progress_statement")).text(self.lang)
+        text = Message(
+            "progress_reading" if file else "progress_runs" if share else "progress_statement", file=file
+        ).text(self.lang)
         text += f" {share:.0%}" if share else "…"
         if sys.stderr.isatty():
             print(f"\r\x1b[K{text}", end="", file=sys.stderr, flush=True)
@@ -132,22 +134,3 @@ def refuse_to_overwrite(inputs: Iterable[str | Path | None], *outputs: Path | No
     for output in outputs:
         if output and output.exists() and any(map(output.samefile, paths)):
             raise GoodflopsError("output_is_input", str(output))
-
-
-def write_file(path: Path, content: str | bytes) -> None:
-    """Replace a file whole or not at all."""
-    data = content if isinstance(content, bytes) else content.encode("utf-8", "replace")
-    try:
-        if path.exists() and not path.is_file():
-            path.write_bytes(data)
-            return
-        target = path.resolve()
-        target.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=target.parent, prefix=".goodflops-") as folder:
-            draft = Path(folder) / "draft"
-            draft.write_bytes(data)
-            if target.exists():
-                draft.chmod(target.stat().st_mode)
-            draft.replace(target)
-    except OSError as error:
-        raise GoodflopsError("cannot_write", str(path), reason=error.strerror) from None

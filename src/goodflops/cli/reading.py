@@ -1,4 +1,4 @@
-"""The flags that say how a table is to be read, which `report` and `ingest` share."""
+"""The flags that say how a table is to be read, which `report`, `ingest` and `simulate` share."""
 
 import re
 from typing import Annotated, Literal

@@ -9,13 +9,13 @@ WITH members AS (
 ),
 numbered AS (SELECT *, sum(is_first::INTEGER) OVER (PARTITION BY cluster, job_id ORDER BY start_s) AS run FROM members),
 summed AS (
-    SELECT *, gpus / sum(gpus) OVER gang AS part,
+    SELECT *, gpus / sum(gpus) OVER gang AS part, max(end_s) OVER gang AS gang_end_s,
         -- A pod that replaced another does not make the gang larger.
         least(sum(gpus) OVER gang, ceil(sum(gpus * (end_s - start_s + 1)) OVER gang / max(end_s - start_s + 1) OVER gang / gpus - 0.2) * gpus) AS whole_gpus,
         max(CASE WHEN outcome IN ('failed', 'out_of_memory', 'node_fail', 'preempted') THEN (end_s, outcome) END) OVER gang AS failure
     FROM numbered WINDOW gang AS (PARTITION BY cluster, job_id, run)
 )
-SELECT cluster, attempt_key, part, greatest(whole_gpus, gpus) AS whole_gpus,
+SELECT cluster, attempt_key, part, greatest(whole_gpus, gpus) AS whole_gpus, is_first AS leads_gang, gang_end_s,
     CASE WHEN NOT is_open AND outcome IN ('cancelled', 'unknown') AND abs(end_s - failure[1]) <= 600 THEN failure[2] END AS shared_outcome
 FROM summed;
 

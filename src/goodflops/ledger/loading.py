@@ -89,7 +89,8 @@ def _ended_with_its_export(event: NodeEvent, coverage: list[Coverage]) -> NodeEv
 
 def _view_attempts(workspace: Workspace, has_pods: bool, is_changed: bool) -> None:
     """A pod's GPUs are already physical ones, so its type must not weigh them again."""
-    rows = "(SELECT *, NULL::DOUBLE AS part, NULL::DOUBLE AS whole_gpus FROM stored_attempts)"
+    rows = "(SELECT *, NULL::DOUBLE AS part, NULL::DOUBLE AS whole_gpus,"
+    rows += " NULL::BOOLEAN AS leads_gang, NULL::DOUBLE AS gang_end_s FROM stored_attempts)"
     if has_pods:
         workspace.run_script(__file__, "gangs.sql")
         rows = r"""(

@@ -9,6 +9,11 @@ def day_start_s(moment_s: float, zone: tzinfo, days_later: int = 0) -> float:
     return datetime.combine(day, time(), zone).timestamp()
 
 
+def time_of_day_s(moment_s: float, zone: tzinfo, days_later: int, minute: int) -> float:
+    day = datetime.fromtimestamp(moment_s, zone).date() + timedelta(days=days_later)
+    return datetime.combine(day, time(*divmod(minute, 60)), zone).timestamp()
+
+
 def day_end_s(moment_s: float, zone: tzinfo) -> float:
     """Return the first midnight at or after the moment."""
     return moment_s if day_start_s(moment_s, zone) == moment_s else day_start_s(moment_s, zone, 1)

@@ -14,6 +14,9 @@ from goodflops.readers.table import Table
 from goodflops.spec.errors import GoodflopsError
 from goodflops.spec.messages import Message
 
+# Defined to be in seconds.
+_PLAIN_TRACE = {"job_id", "submit", "duration", "gpus", "time_limit"}
+
 
 def read_jobs(table: Table, index: int) -> FileSummary:
     columns = _columns(table)
@@ -111,7 +114,7 @@ def _explain(table: Table, columns: Mapping[str, Column], summary: FileSummary, 
     summary.warnings += loading.note_messages(summary.name, notes)
     if not columns.keys() & {"start", "wait", "end"}:
         summary.warnings.append(Message("start_assumed", file=summary.name))
-    for role in ("duration", "wait"):
+    for role in ("duration", "wait") if not set(table.header) >= _PLAIN_TRACE else ():
         if (
             table.is_sacct
             or role not in columns

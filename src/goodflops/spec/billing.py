@@ -108,7 +108,7 @@ class ServiceLevel(Dated):
     credit_factor: Price = Decimal(1)
     tiers: OneOrMore[Tier] = ()
     # A leased node is often drained only to keep the scheduler off it.
-    counts: Several[Annotated[str, fields.keyword(*OUTAGE_CAUSES[:-1])]] = ("down",)
+    counts: Several[Annotated[str, fields.keyword(*OUTAGE_CAUSES[:-2])]] = ("down",)
 
     @classmethod
     def shorthand(cls, value: str) -> dict[str, str]:

@@ -76,5 +76,13 @@ def find_chip(name: str, own: Mapping[str, Chip]) -> tuple[str, Chip]:
     raise GoodflopsError("unknown_chip", value=name, hint=near_names(name, [*own, *rows]))
 
 
+def kubernetes_resource(name: str | None) -> str:
+    """The resource that the chip's usual device plugin offers."""
+    spelled = _spelled(name or "")
+    if "ascend" in spelled or spelled.startswith("910"):
+        return "huawei.com/Ascend910"
+    return "amd.com/gpu" if spelled.startswith(("mi", "amd")) else "nvidia.com/gpu"
+
+
 def _spelled(name: str) -> str:
     return "-".join(name.lower().replace("_", " ").split())

@@ -24,6 +24,7 @@ from goodflops.spec.outlook import Finance, Refresh, Schedule, Stress, Tax, Vat
 from goodflops.spec.pool import Pool
 from goodflops.spec.reliability import Reliability
 from goodflops.spec.sales import ClusterSales, Contract, Sales
+from goodflops.spec.simulation import Simulation
 from goodflops.spec.site import Site
 from goodflops.spec.telemetry import Telemetry
 from goodflops.spec.workloads import Workload
@@ -116,6 +117,7 @@ class Cluster(Section):
     tenants: dict[str, Tenant] = Field(default_factory=dict)
     billing: Billing = Field(default_factory=Billing)
     guard: Guard = Field(default_factory=Guard)
+    simulation: Simulation = Field(default_factory=Simulation)
     # The path of a table, which `read_cluster` makes relative to the working folder.
     actual_costs: Text | None = None
     _file: YamlFile = PrivateAttr(default_factory=lambda: YamlFile(""))
@@ -233,6 +235,24 @@ class Cluster(Section):
                 refuse("missing_key", "workloads", name, "pool")
             self._check_name(workload.pool, "pools", "workloads", name, "pool")
         self._check_name(self.refresh.pool if self.refresh else None, "pools", "refresh", "pool")
+        return self
+
+    @model_validator(mode="after")
+    def _simulation(self) -> Self:
+        rules = self.simulation
+        for name, job_class in rules.classes.items():
+            for pool in job_class.pools:
+                self._check_name(pool, "pools", "simulation", "classes", name, "pools")
+        for name, service in rules.services.items():
+            if service.pool is None and len(self.pools) > 1:
+                refuse("missing_key", "simulation", "services", name, "pool")
+            self._check_name(service.pool, "pools", "simulation", "services", name, "pool")
+        for pool in rules.spare_nodes:
+            self._check_name(pool, "pools", "simulation", "spare_nodes", pool)
+        for index, cap in enumerate(rules.power_caps):
+            if cap.site is None and len(self.sites) > 1:
+                refuse("missing_key", "simulation", "power_caps", index, "site")
+            self._check_name(cap.site, "sites", "simulation", "power_caps", index, "site")
         return self
 
     @model_validator(mode="after")

@@ -20,7 +20,7 @@ OUTCOMES = (
     "unknown",
 )
 # Where two outages of one node overlap, the earlier name wins. Reserved GPUs that no job holds are idle.
-OUTAGE_CAUSES = ("down", "maintenance", "drained", "powered_down", "reserved")
+OUTAGE_CAUSES = ("down", "maintenance", "drained", "powered_down", "power_cap", "reserved")
 
 SCHEMA = """
 CREATE TABLE attempts (

@@ -37,10 +37,13 @@ def _months(text: str) -> frozenset[int]:
     return refuse("not_months", value=text)
 
 
+Hours = Annotated[frozenset[int], fields.from_text(_minutes)]
+
+
 class TariffPeriod(Section):
     name: Text | None = None
     price_per_kwh: Amount
-    hours: Several[Annotated[frozenset[int], fields.from_text(_minutes)]] = (frozenset(range(DAY_MINUTES)),)
+    hours: Several[Hours] = (frozenset(range(DAY_MINUTES)),)
     months: Several[Annotated[frozenset[int], fields.from_text(_months)]] = (frozenset(range(1, 13)),)
 
 

@@ -29,9 +29,9 @@ def script(beside: str, name: str) -> str:
 
 
 class Workspace:
-    def __init__(self, scratch: Path, memory_mb: int) -> None:
+    def __init__(self, scratch: Path, memory_mb: int, threads: int = _MOST_THREADS) -> None:
         self.scratch = scratch
-        self.threads = min(os.cpu_count() or 1, _MOST_THREADS)
+        self.threads = min(os.cpu_count() or 1, threads)
         self.db = duckdb.connect(
             config={
                 "autoinstall_known_extensions": False,
@@ -87,8 +87,8 @@ def read_csv(path: Path, columns: Mapping[str, str], delimiter: str, quote: str 
 
 
 @contextmanager
-def open_workspace(memory_mb: int = _MEMORY_MB) -> Iterator[Workspace]:
+def open_workspace(memory_mb: int = _MEMORY_MB, threads: int = _MOST_THREADS) -> Iterator[Workspace]:
     with tempfile.TemporaryDirectory(prefix="goodflops-") as folder:
-        workspace = Workspace(Path(folder), memory_mb)
+        workspace = Workspace(Path(folder), memory_mb, threads)
         with workspace.db:
             yield workspace

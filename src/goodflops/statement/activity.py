@@ -44,6 +44,17 @@ def carve_activity(context: Context, periods: Sequence[Period], slices: list[dic
     _explain(context, periods)
 
 
+def carve_known_pauses(context: Context, periods: Sequence[Period]) -> None:
+    for index, fate, cause, gpu_s in context.workspace.rows("""
+        SELECT period_id, fate, cause, sum(known_pauses.gpus * overlap_s(from_s, to_s, start_s, end_s))
+        FROM known_pauses JOIN pool_ids USING (pool)
+        JOIN periods ON periods.pool_id = pool_ids.pool_id AND from_s < end_s AND to_s > start_s
+        GROUP BY ALL ORDER BY ALL"""):
+        parts = periods[index - 1].gpu_s
+        parts[fate, cause] = gpu_s
+        parts["unobserved", "no_telemetry"] = max(parts["unobserved", "no_telemetry"] - gpu_s, 0)
+
+
 def _join_slices(context: Context, slices: list[dict[str, float]]) -> None:
     """Leave one row for each holding that lies in several slices."""
     first_s, last_s = slices[0]["from_s"], slices[0]["to_s"]

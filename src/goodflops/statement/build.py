@@ -36,6 +36,8 @@ def build_periods(context: Context, request: WindowRequest, file_names: dict[int
     """Without `by_node`, telemetry and fragments are left out, which changes no allocated hour and no cost."""
     cluster, workspace, clock = context.cluster, context.workspace, context.clock
     counter, finder = GpuCounter(cluster.scheduler), PoolFinder(cluster)
+    if context.is_simulated:
+        finder.node_pools = {f"pool{place}": name for place, name in enumerate(cluster.pools)}
     leasing.list_leases(context, request.start_s)
     if finder.node_pools or context.has_node_events or context.ledger or context.lets:
         expand_node_lists(workspace, file_names)
@@ -62,7 +64,8 @@ def build_periods(context: Context, request: WindowRequest, file_names: dict[int
     elif context.sources:
         coverage.warn_of_gaps(context, covered, window)
     capacities = _capacities(context, counter, window)
-    outages.build_outages(context, counter, finder, capacities)
+    if not context.is_simulated:
+        outages.build_outages(context, counter, finder, capacities)
 
     costs = CostModel(cluster, clock.zone, clock.is_dated)
     steps_s = calendar.steps_s(window.start_s, window.end_s, clock.zone, _TIMELINE_STEPS)
@@ -84,6 +87,8 @@ def build_periods(context: Context, request: WindowRequest, file_names: dict[int
     apply_actual_costs(context, costs, periods)
     if by_node:
         activity.carve_activity(context, periods, slices)
+    if context.is_simulated:
+        activity.carve_known_pauses(context, periods)
     usage.tally_usage(context, periods, window)
     return Swept(periods, window, steps_s, known_fates(context, periods, has_capacity=bool(capacities)))
 

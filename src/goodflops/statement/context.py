@@ -38,6 +38,8 @@ class Context:
     sources: list[JobSource]
     has_node_events: bool
     ledger: LedgerFacts | None = None
+    # A simulation knows each attempt's pool and lost time, and brings the tables `outages` and `known_pauses`.
+    is_simulated: bool = False
     # The user says that the records cover the whole window.
     is_vouched_for: bool = False
     leases: list[Lease] = field(default_factory=list)

@@ -31,6 +31,7 @@ _CAUSE_CODES = {
     "startup": "stalled_between_steps",
     "checkpoint": "stalled_between_steps",
     "hang": "stalled_in_hangs",
+    "spare_replica": "stalled_in_spare_replicas",
     "straggler": "waiting_for_stragglers",
     "communication": "waiting_in_communication",
 }
@@ -110,6 +111,8 @@ class _Evidence:
             },
             "idle_without_demand": lambda: [Message("evidence_no_demand")],
         }
+        if self.context.is_simulated:
+            gather |= dict.fromkeys([*_STALLED_COLUMNS, "stalled_in_spare_replicas"], list)
         remedy = f"remedy_{code}"
         if code == "idle_without_demand":
             remedy += self._idle_remedy(pool)

@@ -14,6 +14,7 @@ _ROUTES = "kind UBIGINT, pool VARCHAR, type_name VARCHAR, gpus DOUBLE, job_gpus 
 _KIND = "gres, gpu_type, gres IS NULL, partition_name, node_pool, nodes IS NOT NULL"
 _ONLY_IN_A_LEDGER = (
     "NULL::VARCHAR AS pod, NULL::DOUBLE AS part, NULL::DOUBLE AS whole_gpus, NULL::DOUBLE AS peak_gpu_util,"
+    "NULL::BOOLEAN AS leads_gang, NULL::DOUBLE AS gang_end_s,"
 )
 # Slurm lets a job overrun by OverTimeLimit and KillWait; this is well beyond both.
 _RUNAWAY = "is_open AND outcome = 'running' AND limit_s > 0 AND end_s - start_s > limit_s + greatest(limit_s / 2, 3600)"
@@ -40,8 +41,9 @@ def settle_runaways(context: Context, counter: GpuCounter) -> None:
         context.workspace.rows(f"UPDATE attempts SET end_s = start_s + limit_s, is_open = false WHERE {_RUNAWAY}")
 
 
-def build_holdings(context: Context, counter: GpuCounter, finder: PoolFinder) -> None:
-    workspace, reliability = context.workspace, context.cluster.reliability
+def route_attempts(context: Context, counter: GpuCounter, finder: PoolFinder) -> None:
+    """Make the view `placed` of the attempts with GPUs, and `routes` from each kind of them to GPUs and pools."""
+    workspace = context.workspace
     workspace.create_table("node_pools", "node VARCHAR, node_pool VARCHAR", finder.node_pools.items())
     listed = "listed_nodes" if finder.node_pools else "(SELECT '' AS nodes, '' AS node WHERE false)"
     owner = find_owners(context)
@@ -51,6 +53,7 @@ def build_holdings(context: Context, counter: GpuCounter, finder: PoolFinder) ->
         FROM {listed} LEFT JOIN node_pools USING (node) GROUP BY nodes, node_pool;
         CREATE VIEW placed AS
         SELECT attempts.*, {"" if context.ledger else _ONLY_IN_A_LEDGER}
+            {"" if context.is_simulated else "NULL::DOUBLE AS known_lost_s,"}
             node_pool, coalesce(share, 1) AS share, hash({_KIND}) AS kind, {owner} AS owner
         FROM attempts LEFT JOIN list_pools USING (nodes) WHERE gres IS NOT NULL OR gpus > 0""")
     # Millions of attempts are of a few hundred kinds, so Python can decide each kind once.
@@ -60,6 +63,12 @@ def build_holdings(context: Context, counter: GpuCounter, finder: PoolFinder) ->
     for (_, pool, *_), clusters, started in routes:
         if pool and started:
             context.pool_clusters.setdefault(pool, set()).update(filter(None, clusters))
+    _check_gpus_recorded(context, counter, sum(kind[-1] for kind in kinds if counter.has_unknown_shards(kind[1])))
+
+
+def build_holdings(context: Context, counter: GpuCounter, finder: PoolFinder) -> None:
+    workspace, reliability = context.workspace, context.cluster.reliability
+    route_attempts(context, counter, finder)
     workspace.set_variables(
         lost_outcomes=list(reliability.lost_outcomes), checkpoint_s=reliability.checkpoint_interval_minutes * 60.0
     )
@@ -69,7 +78,6 @@ def build_holdings(context: Context, counter: GpuCounter, finder: PoolFinder) ->
     )
     workspace.set_variables(names_jobs=context.names_jobs or bool(context.ledger), has_gpu_util=has_gpu_util)
     workspace.run_script(__file__, "holdings.sql")
-    _check_gpus_recorded(context, counter, sum(kind[-1] for kind in kinds if counter.has_unknown_shards(kind[1])))
     _check_pools_recorded(context)
     if counter.weights:
         context.assume(

@@ -28,6 +28,7 @@ SELECT pool, type_name AS gpu_type, doubt, held_gpus AS gpus, job_gpus, weight, 
     queued_s, coalesce(start_s, end_s) AS dequeued_s, start_s, end_s, is_open,
     -- Before its first checkpoint an attempt loses everything; after it, half an interval on average.
     CASE WHEN NOT is_lost OR start_s IS NULL THEN NULL
+         WHEN known_lost_s IS NOT NULL THEN greatest(end_s - known_lost_s, start_s)
          WHEN end_s - start_s < checkpoint_s THEN start_s
          ELSE end_s - checkpoint_s / 2 END AS lost_from_s
 FROM routed

@@ -10,7 +10,7 @@ from goodflops.statement.gres import GpuCounter
 from goodflops.statement.pools import WHOLE_CLUSTER, PoolFinder
 
 _EVENT_NODES = "node VARCHAR, pool VARCHAR, node_gpus DOUBLE, served_from_s DOUBLE, served_to_s DOUBLE"
-_NO_OUTAGES = "pool VARCHAR, node VARCHAR, start_s DOUBLE, end_s DOUBLE, rank INTEGER, reason VARCHAR, gpus DOUBLE"
+OUTAGES = "pool VARCHAR, node VARCHAR, start_s DOUBLE, end_s DOUBLE, rank INTEGER, reason VARCHAR, gpus DOUBLE"
 
 
 def registered_capacity(context: Context, counter: GpuCounter) -> list[Capacity]:
@@ -27,7 +27,7 @@ def registered_capacity(context: Context, counter: GpuCounter) -> list[Capacity]
 def build_outages(context: Context, counter: GpuCounter, finder: PoolFinder, capacities: list[Capacity]) -> None:
     workspace = context.workspace
     if not (context.has_node_events and capacities):
-        for name, schema in (("outages", _NO_OUTAGES), ("listed_events", _NO_OUTAGES), ("event_nodes", _EVENT_NODES)):
+        for name, schema in (("outages", OUTAGES), ("listed_events", OUTAGES), ("event_nodes", _EVENT_NODES)):
             workspace.create_table(name, schema, [])
         return
     # Where two exports hold one event, the one that saw it end wins.

@@ -1,0 +1,119 @@
+"""A job, and one attempt of it with the arithmetic of its checkpoints. Times are seconds."""
+
+import math
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from goodflops.simulation.nodes import Card, NodePool
+
+# Of sums of fractional GPUs.
+SLACK = 1e-9
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Lane:
+    """Jobs under one quota that may use the same pools, and so can start when the same room is free."""
+
+    number: int
+    tenant: int
+    pools: tuple["NodePool", ...]
+    priority: int
+
+
+@dataclass(frozen=True, slots=True)
+class Habits:
+    """What the jobs of a class have in common."""
+
+    number: int
+    is_preemptible: bool = True
+    # Computing between two checkpoints; infinite for a job that never saves.
+    interval_s: float = math.inf
+    write_s: float = 0
+    start_s: float = 0
+    restart_s: float = 0
+    elastic_share: float | None = None
+    is_replica: bool = False
+
+    def wall_s(self, compute_s: float) -> float:
+        """No checkpoint follows the last stretch."""
+        if not self.write_s or compute_s <= self.interval_s:
+            return compute_s
+        return compute_s + self.write_s * (math.ceil(compute_s / self.interval_s - SLACK) - 1)
+
+
+@dataclass(slots=True, eq=False)
+class Job:
+    # Its place in the order of arrival.
+    number: int
+    habits: Habits
+    lane: Lane
+    account: int
+    gpus: float
+    # What is left, in seconds on all its GPUs at speed 1.
+    work_s: float
+    limit_s: float
+    submit_s: float
+    queued_s: float
+    # How it ends if it runs to its end.
+    outcome: str = "completed"
+    attempts: int = 0
+    failures: int = 0
+    fruitless_attempts: int = 0
+    is_queued: bool = False
+    is_over: bool = False
+    run: "Run | None" = None
+
+    def planned_s(self, speed: float) -> float:
+        """How long a scheduler expects an attempt to take. Simulated overheads never make a job time out."""
+        habits = self.habits
+        needed_s = (habits.restart_s if self.attempts else habits.start_s) + habits.wall_s(self.work_s / speed)
+        return max(needed_s, self.limit_s / speed)
+
+
+@dataclass(slots=True, eq=False)
+class Run:
+    job: Job
+    pool: "NodePool"
+    gpus: float
+    whole_nodes: list[int] = field(default_factory=list)
+    # The node of which it holds only a part, or -1; and there its whole GPUs, or a share of one card.
+    part_node: int = -1
+    part_gpus: int = 0
+    card: "Card | None" = None
+    start_s: float = 0
+    startup_s: float = 0
+    speed: float = 1
+    straggler_share: float = 0
+    communication_share: float = 0
+    finish_s: float = math.inf
+    planned_end_s: float = math.inf
+    # Set when it stops working ahead of its end: it is then saving, or hung.
+    stopped_s: float | None = None
+    leaves_s: float = math.inf
+    outcome: str = ""
+    is_saved: bool = False
+    failed_s: float | None = None
+    # Of a replica: the time in which it was not needed.
+    surplus_s: float = 0
+
+    @property
+    def nodes(self) -> list[int]:
+        return self.whole_nodes if self.part_node < 0 else [*self.whole_nodes, self.part_node]
+
+    def kept_s(self, now_s: float) -> tuple[float, float, float]:
+        """Return the start-up, the computing that is kept, and its checkpoints."""
+        habits, until_s = self.job.habits, now_s if self.stopped_s is None else self.stopped_s
+        startup_s = min(self.startup_s, until_s - self.start_s)
+        body_s, cycle_s = until_s - self.start_s - startup_s, habits.interval_s + habits.write_s
+        if habits.is_replica:
+            return startup_s, body_s, 0
+        if self.stopped_s is None and now_s >= self.finish_s:
+            compute_s = self.job.work_s / self.speed
+            return startup_s, compute_s, habits.wall_s(compute_s) - compute_s
+        cycles = body_s // cycle_s
+        compute_s = cycles and cycles * habits.interval_s
+        if self.stopped_s is not None and not self.is_saved:
+            return startup_s, compute_s, cycles * habits.write_s
+        compute_s += min(body_s - (cycles and cycles * cycle_s), habits.interval_s)
+        return startup_s, compute_s, max(now_s - self.start_s - startup_s - compute_s, 0)

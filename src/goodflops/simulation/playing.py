@@ -1,0 +1,84 @@
+"""One run: the parts put together and played."""
+
+from dataclasses import dataclass
+from functools import cached_property, partial
+from random import Random
+
+import numpy as np
+
+from goodflops.model import fleet
+from goodflops.simulation.arrivals import Arrivals, class_names
+from goodflops.simulation.engine import Engine, Terms
+from goodflops.simulation.faults import Faults
+from goodflops.simulation.machines import keep_machines, machines_of
+from goodflops.simulation.policies import POLICIES
+from goodflops.simulation.quotas import Quotas
+from goodflops.simulation.records import Records
+from goodflops.simulation.serving import Served, Serving
+from goodflops.simulation.workload import Workload, with_generated
+from goodflops.spec.cluster import Cluster
+from goodflops.spec.collectives import Floats
+
+
+@dataclass(frozen=True)
+class Played:
+    cluster: Cluster
+    # With its generated jobs.
+    workload: Workload
+    policy: str
+    pools: list[str]
+    records: Records
+    served: dict[str, Served]
+
+    @cached_property
+    def attempts(self) -> dict[str, Floats]:
+        return self.records.columns()
+
+    @cached_property
+    def by_job(self) -> dict[str, Floats]:
+        """Each job's first start, and the rest from its last attempt; NaN for a job that has none."""
+        attempts, jobs = self.attempts, self.workload.jobs
+        is_job, size = attempts["job"] >= 0, len(jobs) if jobs else 0
+        numbers = attempts["job"][is_job].astype(np.intp)
+        last = np.full(size, -1)
+        np.maximum.at(last, numbers, np.flatnonzero(is_job))
+        found = {name: np.append(attempts[name], np.nan)[last] for name in ("class", "pool", "outcome", "end_s")}
+        for name in ("start_s", "queued_s"):
+            found[name] = np.full(size, np.nan)
+            np.fmin.at(found[name], numbers, attempts[name][is_job])
+        return found | {"attempts": np.bincount(numbers, ~np.isnan(attempts["start_s"][is_job]), size).astype(float)}
+
+    @property
+    def classes(self) -> list[str]:
+        return class_names(self.cluster)
+
+
+def play(
+    cluster: Cluster, base: Cluster, workload: Workload, seed: int, until_s: float, keeps_nodes: bool = False
+) -> Played:
+    rules, reliability = cluster.simulation, cluster.reliability
+    workload, policy = with_generated(workload, cluster, seed), rules.policy or workload.usual_policy
+    machines, records = machines_of(cluster, workload), Records([] if keeps_nodes else None)
+    terms = Terms(
+        reliability.detection_minutes * 60,
+        float("inf") if rules.retries is None else rules.retries,
+        min(reliability.slow_gpu_slowdown or 0, 0.99),
+        rules.cross_leaf_slowdown,
+        frozenset(reliability.lost_outcomes),
+        reliability.checkpoint_interval_minutes * 60,
+    )
+    engine = Engine(
+        machines.pools, Quotas(rules.quotas, policy == "kueue", machines.pools), terms, records, workload.start_s, seed
+    )
+    arrivals = Arrivals(engine, cluster, base, workload)
+    engine.policy = POLICIES[policy](engine, rules, arrivals.accounts)
+    keep_machines(engine, machines, cluster, workload)
+    Faults(engine, cluster, machines.replayed, seed)
+    served = {}
+    for name, service in rules.services.items():
+        zone = fleet.zone_of(cluster, service.pool or next(iter(cluster.pools)), workload.clock.zone)
+        served[name] = Serving(
+            engine, service, partial(arrivals.replica, name), zone, workload.end_s, Random(f"{seed} {name}")
+        ).served
+    engine.play(arrivals.jobs(), max(until_s, workload.end_s))
+    return Played(cluster, workload, policy, [pool.name for pool in machines.pools], records, served)

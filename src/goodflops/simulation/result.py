@@ -1,0 +1,107 @@
+"""What `goodflops simulate` answers."""
+
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from goodflops.simulation.fidelity import Fidelity
+from goodflops.simulation.figures import Estimate, Figures
+from goodflops.spec.formats import Language
+from goodflops.spec.messages import SCHEMA_VERSION, Message, plain
+from goodflops.statement.result import Statement
+
+BASE = "base"
+
+
+@dataclass(frozen=True)
+class Scenario:
+    name: str
+    is_built_in: bool
+    # As for --set.
+    overrides: list[str]
+    figures: dict[tuple[str, ...], Estimate]
+    # Against the base with the same seed, and so with the gains.
+    changes: dict[tuple[str, ...], Estimate]
+
+
+@dataclass(frozen=True)
+class NeverRun:
+    constraint: str
+    count: int
+    most_gpus: float
+    # The first ones.
+    jobs: list[str]
+
+    @property
+    def reason(self) -> Message:
+        why = Message(f"never_{self.constraint}")
+        return Message("jobs_never_run", count=self.count, why=why, gpus=self.most_gpus, jobs=self.jobs[:4])
+
+
+@dataclass(frozen=True)
+class Export:
+    files: list[str]
+    # By target.
+    not_expressed: dict[str, list[Message]]
+
+
+@dataclass
+class Simulation:
+    """The statement is of the base with the first seed. `to_dict` is the public view."""
+
+    statement: Statement
+    policy: str
+    seed: int
+    figures: Figures
+    counts: dict[str, int]
+    never_run: list[NeverRun]
+    fidelity: Fidelity | None
+    rejected_rows: int
+    seeds: int = 1
+    # The base, and then the best first.
+    scenarios: list[Scenario] = field(default_factory=list)
+    skipped_what_ifs: list[str] = field(default_factory=list)
+    export: Export | None = None
+
+    @property
+    def warnings(self) -> list[Message]:
+        return self.statement.warnings
+
+    def to_dict(self, lang: Language = "en") -> dict[str, Any]:
+        """Return what `goodflops simulate --json` prints."""
+        own = _nested(self.figures)
+        return {
+            "schema_version": SCHEMA_VERSION,
+            **self.statement.to_dict(lang),
+            "policy": self.policy,
+            "seed": self.seed,
+            "seeds": self.seeds,
+            "fidelity": plain(self.fidelity, lang),
+            "classes": own.get("classes", {}),
+            "services": own.get("services", {}),
+            "events": self.counts,
+            "never_run": [asdict(one) | {"message": one.reason.text(lang)} for one in self.never_run],
+            "scenarios": [
+                {
+                    "name": one.name,
+                    "overrides": one.overrides,
+                    **{
+                        key: _nested({path: asdict(value) for path, value in getattr(one, key).items()})
+                        for key in ("figures", "changes")
+                    },
+                }
+                for one in self.scenarios
+            ],
+            "skipped_what_ifs": {name: Message(f"lever_needs_{name}").text(lang) for name in self.skipped_what_ifs},
+            "export": plain(self.export, lang),
+            "rejected_rows": self.rejected_rows,
+        }
+
+
+def _nested(by_path: dict[tuple[str, ...], Any]) -> dict[str, Any]:
+    root: dict[str, Any] = {}
+    for (*above, key), value in by_path.items():
+        parent = root
+        for name in above:
+            parent = parent.setdefault(name, {})
+        parent[key] = value
+    return root

@@ -1,0 +1,130 @@
+"""Nodes that are kept empty: spares, and those that the site's power cannot run. Failed nodes count towards both."""
+
+import math
+from collections.abc import Iterator
+from zoneinfo import ZoneInfo
+
+from goodflops.model import calendar
+from goodflops.simulation.engine import Engine
+from goodflops.simulation.nodes import NodePool
+from goodflops.simulation.records import ABSENT
+from goodflops.spec.cluster import Cluster
+from goodflops.spec.errors import GoodflopsError
+from goodflops.spec.site import DAY_MINUTES
+
+
+def busy_nodes_by_minute(cluster: Cluster, name: str, sizes: dict[str, int]) -> list[int] | None:
+    """A pool's most busy nodes at each minute of the day. A site's pools share a cap in proportion."""
+    site, site_name = cluster.site_of(name), cluster.site_name(name)
+    caps = [(index, cap) for index, cap in enumerate(cluster.simulation.power_caps) if cap.site in (None, site_name)]
+    pue, pools = site.pue or 1, {one: cluster.pools[one] for one in sizes if cluster.site_name(one) == site_name}
+    limits_kw = {
+        "supply_kw": site.supply_kw and site.supply_kw / pue,
+        "cooling_kw": site.cooling_kw,
+        "rack_kw": site.racks and site.racks * (site.rack_kw or 0),
+    }
+    limits = [
+        (("sites", site_name or "", key), kw, frozenset(range(DAY_MINUTES))) for key, kw in limits_kw.items() if kw
+    ]
+    for index, cap in caps:
+        limits.append(
+            (
+                ("simulation", "power_caps", str(index)),
+                cap.kw / pue,
+                frozenset().union(*cap.hours or [range(DAY_MINUTES)]),
+            )
+        )
+    idle_kw = (site.other_it_kw or 0) + sum(sizes[one] * (pool.node_idle_kw or 0) for one, pool in pools.items())
+    work_kw = sum(sizes[one] * ((pool.node_busy_kw or 0) - (pool.node_idle_kw or 0)) for one, pool in pools.items())
+    pool, allowed = cluster.pools[name], [sizes[name]] * DAY_MINUTES
+    if caps and not any(one.node_busy_kw for one in pools.values()):
+        raise cluster.placed(
+            GoodflopsError("needs_key", other=f"pools.{name}.node_busy_kw"), "simulation", "power_caps"
+        )
+    for place, kw, minutes in limits:
+        if kw < idle_kw - 1e-9:
+            raise cluster.placed(GoodflopsError("cap_below_idle", idle=idle_kw * pue, cap=kw * pue), *place)
+        if pool.node_busy_kw != pool.node_idle_kw:
+            for minute in minutes:
+                allowed[minute] = min(allowed[minute], math.floor(sizes[name] * (kw - idle_kw) / work_kw + 1e-9))
+    return allowed if min(allowed) < sizes[name] else None
+
+
+def _changes(allowed: list[int], start_s: float, zone: ZoneInfo) -> Iterator[tuple[float, int]]:
+    """From the day before the start on."""
+    edges = [minute for minute in range(DAY_MINUTES) if allowed[minute] != allowed[minute - 1]]
+    day = -1
+    while edges:
+        yield from ((calendar.time_of_day_s(start_s, zone, day, minute), allowed[minute]) for minute in edges)
+        day += 1
+
+
+class Withholding:
+    """A cap is known ahead, so jobs begin to save early enough to have left when it begins."""
+
+    def __init__(
+        self, engine: Engine, pool: NodePool, spares: int, allowed: list[int] | None, zone: ZoneInfo, write_s: float
+    ) -> None:
+        self._engine, self._pool, self._spares, self._write_s = engine, pool, spares, write_s
+        self._held: dict[int, str] = {}
+        # The cap in force, and those about to begin.
+        self._caps = [allowed[0] if allowed else len(pool.names)]
+        self._changes = _changes(allowed or self._caps * DAY_MINUTES, engine.now_s, zone)
+        self._announce_next()
+        engine.before_pass.append(self._balance)
+        self._balance()
+
+    def _announce_next(self) -> None:
+        for time_s, nodes in self._changes:
+            if time_s > self._engine.now_s or len(self._caps) > 1:
+                self._engine.at(max(time_s - self._write_s, self._engine.now_s), self._announce, (time_s, nodes))
+                return
+            self._caps = [nodes]
+
+    def _announce(self, change: tuple[float, int]) -> None:
+        self._caps.append(change[1])
+        self._engine.at(change[0], lambda _: self._caps.pop(0))
+        self._announce_next()
+
+    def _balance(self) -> None:
+        pool, held = self._pool, self._held
+        for node in [node for node in held if len(pool.closed[node]) > 1]:
+            pool.reopen(node, held.pop(node))
+        others = [node for node in pool.closed if node not in held]
+        # A closed node may still be running its last jobs.
+        capped = len(pool.names) - min(self._caps) - sum(not pool.runs[node] for node in others)
+        spares = self._spares - sum(ABSENT not in pool.closed[node] for node in others)
+        reason = "power_cap" if capped >= spares else "spare"
+        while len(held) > max(capped, spares, 0):
+            pool.reopen(*held.popitem())
+        for node in [node for node, was in held.items() if was != reason]:
+            pool.close(node, reason)
+            pool.reopen(node, held[node])
+            held[node] = reason
+        while len(held) < max(capped, spares) and pool.empty:
+            self._hold(next(reversed(pool.empty)), reason)
+        if len(held) < capped:
+            self._shed(capped - len(held), reason)
+
+    def _hold(self, node: int, reason: str) -> None:
+        self._held[node] = reason
+        self._pool.close(node, reason)
+
+    def _shed(self, count: int, reason: str) -> None:
+        """The lowest priority and the latest start go first, but what cannot be preempted goes last."""
+        pool, engine = self._pool, self._engine
+
+        def order(node: int) -> tuple[bool, int, float]:
+            return max(
+                (not run.job.habits.is_preemptible, run.job.lane.priority, -run.start_s) for run in pool.runs[node]
+            )
+
+        for node in sorted((node for node, runs in enumerate(pool.runs) if runs and node not in self._held), key=order)[
+            :count
+        ]:
+            if node not in pool.closed:
+                self._hold(node, reason)
+            for run in pool.runs[node]:
+                if run.job.run is run and run.stopped_s is None:
+                    engine.records.count("shed")
+                    engine.evict(run, "preempted")
