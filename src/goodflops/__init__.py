@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     from goodflops.ledger.ingest import Ingested, ingest
     from goodflops.ledger.report import Report, report
     from goodflops.ledger.starter import Starter, init
+    from goodflops.placing.place import place
+    from goodflops.placing.result import Placing
     from goodflops.planning.compare import Comparison
     from goodflops.planning.planner import plan
     from goodflops.planning.result import Plan
@@ -38,6 +40,7 @@ __all__ = [
     "Guarded",
     "InferenceEstimate",
     "Ingested",
+    "Placing",
     "Plan",
     "Report",
     "RunPredictions",
@@ -54,6 +57,7 @@ __all__ = [
     "guard",
     "ingest",
     "init",
+    "place",
     "plan",
     "report",
     "simulate",
@@ -83,6 +87,8 @@ _HOMES = {
     "Report": "ledger.report",
     "Simulation": "simulation.result",
     "simulate": "simulation.simulate",
+    "Placing": "placing.result",
+    "place": "placing.place",
     "Starter": "ledger.starter",
     "demo": "example.demo",
     "init": "ledger.starter",

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from goodflops.cli import bill, demo, diagnose, estimate, guard, ingest, init, plan, report, simulate
+from goodflops.cli import bill, demo, diagnose, estimate, guard, ingest, init, place, plan, report, simulate
 from goodflops.cli.options import described, help_text
 
 app = typer.Typer(
@@ -24,6 +24,7 @@ app.command("bill", help=help_text("bill"), epilog=described("bill", bill.EXAMPL
 app.command("diagnose", help=help_text("diagnose"), epilog=described("diagnose", diagnose.EXAMPLE))(diagnose.run)
 app.command("guard", help=help_text("guard"), epilog=described("guard", guard.EXAMPLE))(guard.run)
 app.command("simulate", help=help_text("simulate"), epilog=described("simulate", simulate.EXAMPLE))(simulate.run)
+app.command("place", help=help_text("place"), epilog=described("place", place.EXAMPLE))(place.run)
 app.command("plan", help=help_text("plan"), epilog=described("plan", plan.EXAMPLE))(plan.run)
 app.add_typer(estimate.app, name="estimate")
 app.command("init", help=help_text("init"), epilog=described("init", init.EXAMPLE))(init.run)

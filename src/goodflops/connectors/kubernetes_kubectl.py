@@ -23,6 +23,7 @@ _FAILURES = {
     "k8s_forbidden": r"\(Forbidden\)",
     "k8s_not_served": r"\(NotFound\)",
     "k8s_disruption_budget": r"disruption budget",
+    "k8s_exists": r"\(AlreadyExists\)",
     "k8s_conflict": r"\(Conflict\)",
     "k8s_not_logged_in": r"Unauthorized|must be logged in|getting credentials|enter Username",
     "k8s_bad_context": r"context .*(does not exist|not found)|context was not found|current-context is not set",

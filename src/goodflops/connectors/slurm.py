@@ -24,8 +24,14 @@ def _stamp(moment_s: float) -> str:
     return datetime.fromtimestamp(moment_s, UTC).strftime("%Y-%m-%dT%H:%M:%S")
 
 
-def run(*command: str, into: Path | None = None, timeout_s: int = _TIMEOUT_S) -> str:
-    """Times go in and come out in UTC, and the user's own output settings are put aside."""
+def run(
+    *command: str,
+    into: Path | None = None,
+    timeout_s: int = _TIMEOUT_S,
+    as_is: bool = False,
+    failure: str = "slurm_down",
+) -> str:
+    """Times go in and come out in UTC, and the user's own output settings are put aside, unless `as_is`."""
     environment = {
         name: value for name, value in os.environ.items() if not name.startswith(("SACCT_", "SQUEUE_", "SINFO_"))
     }
@@ -34,7 +40,7 @@ def run(*command: str, into: Path | None = None, timeout_s: int = _TIMEOUT_S) ->
         with (into or Path(os.devnull)).open("wb") as file:
             done = subprocess.run(
                 command,
-                env=environment,
+                env=None if as_is else environment,
                 stdin=subprocess.DEVNULL,
                 stdout=file if into else subprocess.PIPE,
                 stderr=subprocess.PIPE,
@@ -48,7 +54,7 @@ def run(*command: str, into: Path | None = None, timeout_s: int = _TIMEOUT_S) ->
     complaint = done.stderr.decode(errors="replace").strip()
     # sacct may lose its database half-way and still exit with 0.
     if done.returncode or re.search(r"(?i)error:.*(slurmdbd|database|connect|persist)", complaint):
-        raise SourceDown("slurm_down", command=command[0], reason=complaint.partition("\n")[0][:200])
+        raise SourceDown(failure, command=command[0], reason=complaint.partition("\n")[0][:200])
     return (done.stdout or b"").decode(errors="replace")
 
 

@@ -172,3 +172,8 @@ def requeue(raw_id: str) -> None:
 def start_soon(raw_id: str) -> None:
     """Slurm holds a requeued job for the lifetime of a credential, two minutes by default."""
     _run("scontrol", "update", f"JobId={raw_id}", "StartTime=now")
+
+
+def submit(arguments: list[str]) -> str:
+    """The job inherits this environment, so it is left as the user has it."""
+    return run("sbatch", "--parsable", *arguments, as_is=True, failure="sbatch_refused").strip().partition(";")[0]

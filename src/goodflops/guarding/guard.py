@@ -17,7 +17,7 @@ from goodflops.spec.cluster import Cluster
 from goodflops.spec.errors import GoodflopsError, choices_hint
 from goodflops.spec.formats import Language
 from goodflops.spec.messages import Message
-from goodflops.store.audit import IN_A_LEDGER
+from goodflops.store.audit import trail_path
 from goodflops.store.writer import open_ledger
 
 USUAL_EVERY_S = 1.0
@@ -33,11 +33,6 @@ def _scheduler(text: str, cluster: Cluster) -> Scheduler:
             "unknown_word", "SCHEDULER", value=text, hint=choices_hint(text, ["slurm:", "kubernetes:"])
         )
     return OnSlurm(cluster.guard.folder)
-
-
-def _trail_path(audit: str | Path | None, ledger: Path | None) -> Path:
-    state = Path(os.environ.get("XDG_STATE_HOME") or "~/.local/state").expanduser()
-    return Path(audit) if audit else (ledger or state / "goodflops") / IN_A_LEDGER
 
 
 def guard(
@@ -60,7 +55,7 @@ def guard(
     if not _LEAST_EVERY_S <= every_s <= _MOST_EVERY_S:
         raise GoodflopsError("out_of_range", "--every", value=every_s, low=_LEAST_EVERY_S, high=_MOST_EVERY_S)
     spec, folder = read_cluster(cluster, overrides), Path(ledger) if ledger else None
-    system, path = _scheduler(scheduler, spec), _trail_path(audit, folder)
+    system, path = _scheduler(scheduler, spec), trail_path(audit, folder)
     if apply and not spec.guard.queues:
         raise GoodflopsError("guard_needs_queues", "--apply")
     if folder:

@@ -21,6 +21,7 @@ from goodflops.spec.fields import Amount, Getter, Positive, Section, Several, Sh
 from goodflops.spec.guarding import Guard
 from goodflops.spec.infrastructure import Network, Storage, Upgrades
 from goodflops.spec.outlook import Finance, Refresh, Schedule, Stress, Tax, Vat
+from goodflops.spec.places import Place
 from goodflops.spec.pool import Pool
 from goodflops.spec.reliability import Reliability
 from goodflops.spec.sales import ClusterSales, Contract, Sales
@@ -118,6 +119,7 @@ class Cluster(Section):
     billing: Billing = Field(default_factory=Billing)
     guard: Guard = Field(default_factory=Guard)
     simulation: Simulation = Field(default_factory=Simulation)
+    places: dict[str, Place] = Field(default_factory=dict)
     # The path of a table, which `read_cluster` makes relative to the working folder.
     actual_costs: Text | None = None
     _file: YamlFile = PrivateAttr(default_factory=lambda: YamlFile(""))
@@ -234,6 +236,8 @@ class Cluster(Section):
             if workload.pool is None and len(self.pools) > 1:
                 refuse("missing_key", "workloads", name, "pool")
             self._check_name(workload.pool, "pools", "workloads", name, "pool")
+        for name, place in self.places.items():
+            self._check_name(place.pool, "pools", "places", name, "pool")
         self._check_name(self.refresh.pool if self.refresh else None, "pools", "refresh", "pool")
         return self
 

@@ -12,6 +12,11 @@ from goodflops.spec.errors import SourceDown
 IN_A_LEDGER = "audit.jsonl"
 
 
+def trail_path(audit: str | Path | None, ledger: Path | None) -> Path:
+    state = Path(os.environ.get("XDG_STATE_HOME") or "~/.local/state").expanduser()
+    return Path(audit) if audit else (ledger or state / "goodflops") / IN_A_LEDGER
+
+
 def record(trail: Path, action: str, **facts: object) -> None:
     user = None
     with suppress(KeyError, OSError):

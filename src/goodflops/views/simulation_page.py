@@ -25,8 +25,7 @@ class _Page:
             return self.say.duration
         if path[-1].endswith("_share"):
             return lambda share: f"{share:.2%}"
-        is_money = path[0].startswith("gain") or path[0] in ("cost", "revenue", "profit", "delay_cost")
-        return self.say.money if is_money else lambda value: self.say.compact(round(value, 1 if value < 100 else None))
+        return lambda value: self.say.compact(round(value, 1 if abs(value) < 100 else None))
 
     def cell(self, path: Path, value: Estimate | float | None) -> Cell:
         if value is None:

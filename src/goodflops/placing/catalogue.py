@@ -1,0 +1,50 @@
+"""Own pools and outside offers, as one list."""
+
+import math
+from contextlib import suppress
+from dataclasses import dataclass
+
+from goodflops.spec.chips import Chip, find_chip
+from goodflops.spec.cluster import Cluster
+from goodflops.spec.errors import GoodflopsError
+from goodflops.spec.places import Place
+
+
+@dataclass(frozen=True)
+class Venue:
+    name: str
+    terms: Place
+    # The catalogue's id, or the name as it was written if that has no such chip.
+    chip_id: str | None
+    chip: Chip | None
+    node_gpus: int
+    most_gpus: float
+    # Data moves for nothing within one.
+    site: tuple[str, str | None]
+
+    def shape(self, gpus: int) -> tuple[int, int]:
+        """Return the nodes, and the GPUs on each."""
+        nodes = math.ceil(gpus / self.node_gpus)
+        return nodes, math.ceil(gpus / nodes)
+
+
+def chip_named(cluster: Cluster, name: str | None) -> tuple[str | None, Chip | None]:
+    with suppress(GoodflopsError):
+        return find_chip(name or "", cluster.accelerators)
+    return name, None
+
+
+def venues_of(cluster: Cluster) -> dict[str, Venue]:
+    """A pool that no place names is one all the same, with nothing stated about it."""
+    named = {place.pool for place in cluster.places.values()} | cluster.places.keys()
+    venues = {}
+    for name, place in (
+        {pool: Place(pool=pool) for pool in cluster.pools if pool not in named} | cluster.places
+    ).items():
+        most_gpus = place.most_gpus or math.inf
+        if pool := cluster.pools.get(place.pool or ""):
+            rest = pool.gpus_per_node, min(most_gpus, pool.final_gpus), ("site", cluster.site_name(place.pool or ""))
+        else:
+            rest = place.gpus_per_node, most_gpus, ("place", name)
+        venues[name] = Venue(name, place, *chip_named(cluster, pool.gpu if pool else place.gpu), *rest)
+    return venues

@@ -1,0 +1,143 @@
+"""The simulator beside AccaSim and a real Slurm, and its exports on the real thing."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from guarded_slurm import run, until
+from helpers import ROOT
+from simulations import Simulated, cluster, whole_node_jobs
+
+import goodflops
+
+RULES = {
+    "preemption": "yes",
+    "placement": "topology",
+    "classes": {"urgent": {"account": "serving", "priority": 9}, "casual": {"account": "trial"}},
+    "quotas": {"trial": {"gpus": 8, "borrow_gpus": 8, "shares": 3}, "serving": {"gpus": 16, "lend_gpus": 8}},
+    "slurm": {"size_weight": 50, "half_life_days": 1.5, "backfill_seconds": 2},
+}
+
+
+@pytest.fixture(scope="module")
+def slurm(lab):
+    with lab("slurm", SLURM_LAB_PORT="16850") as (environment, _), pytest.MonkeyPatch.context() as patch:
+        for name, value in environment.items():
+            patch.setenv(name, value)
+        yield Path(environment["SLURM_CONF"])
+
+
+def test_fifo_start_times_equal_accasims(files):
+    jobs = whole_node_jobs(0, 5000, 64)
+    ours = Simulated(files, jobs, cluster(64), policy="fifo")
+    command = [
+        sys.executable,
+        ROOT / "tests" / "accasim_peer.py",
+        files.folder / "trace.csv",
+        "64",
+        "fifo",
+        files.folder / "peer",
+    ]
+
+    theirs = json.loads(subprocess.check_output(command).splitlines()[-1])
+
+    assert dict(zip(ours.column("job_id"), ours.starts, strict=True)) == theirs
+    assert sum(start > job[0] for start, job in zip(ours.starts, jobs, strict=True)) > 2500
+
+
+def test_a_small_workload_starts_in_the_order_of_a_real_slurm(slurm, files):
+    # Nodes, seconds, limit in minutes, QOS. All are submitted while the first runs.
+    jobs = [
+        (3, 22, 10, "normal"),
+        (4, 4, 10, "normal"),
+        (1, 4, 60, "normal"),
+        (1, 5, 2, "normal"),
+        (2, 8, 10, "high"),
+        (3, 4, 10, "normal"),
+    ]
+    ids = []
+    for nodes, seconds, limit, qos in jobs:
+        flags = [
+            f"--nodes={nodes}",
+            "--gres=gpu:8",
+            f"--time={limit}",
+            f"--qos={qos}",
+            f"--account={'product' if qos == 'high' else 'research'}",
+        ]
+        ids.append(run("sbatch", "--parsable", "--output=/dev/null", *flags, f"--wrap=sleep {seconds}"))
+        until(lambda: run("squeue", "-h", "--states=running"))
+    until(lambda: run("sacct", "-nXP", f"--jobs={','.join(ids)}", "-o", "State").split() == ["COMPLETED"] * len(jobs))
+    export = run(
+        "sacct", "-XP", f"--jobs={','.join(ids)}", "-o", "JobID,Account,State,Submit,Start,End,TimelimitRaw,AllocTRES"
+    )
+    rules = {"classes": {"high": {"account": "product", "priority": 100}}, "slurm": {"backfill_seconds": 2}}
+
+    result = Simulated(files, export, cluster("gpu[01-04]", **rules))
+
+    real = {cells[0]: cells[4] for line in export.splitlines()[1:] if (cells := line.split("|"))}
+    ours = dict(zip(result.column("job_id"), result.starts, strict=True))
+    assert sorted(ids, key=ours.get) == sorted(ids, key=real.get) != ids
+    assert result["fidelity"]["is_close"]
+
+
+@pytest.mark.parametrize("policy", ["slurm", "fifo"])
+def test_slurm_takes_the_exported_rules(slurm, files, lab, policy):
+    out = files.folder / "out"
+    Simulated(
+        files,
+        [(0, 1, 1)],
+        cluster("gpu[01-04]", top={"network": {"nodes_per_leaf": 2}}, **RULES),
+        policy=policy,
+        export=out,
+    )
+    settings = dict(line.split("=", 1) for line in (out / "slurm.conf").read_text().splitlines() if line[0] != "#")
+
+    for _ in range(2):
+        commands = subprocess.run(["sh", out / "sacctmgr.sh"], capture_output=True, text=True)
+    with lab("slurm", SLURM_LAB_PORT="16880", SLURM_LAB_SETTINGS=str(out)) as (environment, _):
+        shown = {
+            what: subprocess.check_output(["scontrol", "show", what], env=os.environ | environment, text=True)
+            for what in ("config", "topology")
+        }
+
+    config = dict(re.findall(r"(?m)^(\w+) += (.*)$", shown["config"].lower()))
+    assert not re.search(r"(?i)error|unknown", commands.stdout + commands.stderr)
+    assert run("sacctmgr", "-nP", "show", "qos", "urgent", "format=Priority,Preempt") == "9|casual,normal"
+    assert "3|gres/gpu=16|casual" in run(
+        "sacctmgr", "-nP", "show", "assoc", "account=trial", "format=Share,GrpTRES,DefaultQOS"
+    )
+    for key, value in settings.items():
+        assert set(config[key.lower()].split(",")) == set(value.lower().split(",")), key
+    assert "SwitchName=leaf2 Level=0 LinkSpeed=1 Nodes=gpu[03-04]" in shown["topology"]
+
+
+def test_the_api_server_takes_the_manifests_whose_kinds_it_knows(files, lab):
+    """Set KUBERNETES_LAB_CRDS to a folder of Kueue's and Volcano's definitions to check theirs too."""
+    out = files.folder / "out"
+    goodflops.simulate(
+        files.save("job_id,submit,duration,gpus\n1,0,1,1\n", "t.csv"),
+        cluster=files.save(cluster(**RULES), "c.yaml"),
+        policy="kueue",
+        export=out,
+    )
+
+    with lab("kubernetes", KUBERNETES_LAB_PORT="16463") as (environment, _):
+
+        def kubectl(*arguments):
+            return subprocess.run(["kubectl", *arguments], env=os.environ | environment, capture_output=True, text=True)
+
+        for namespace in RULES["quotas"]:
+            kubectl("create", "namespace", namespace)
+        done = kubectl(
+            "apply", "--dry-run=server", "--validate=strict", "-f", out / "kueue.yaml", "-f", out / "volcano.yaml"
+        )
+
+    unknown_kinds = (
+        () if os.environ.get("KUBERNETES_LAB_CRDS") else ("no matches for kind", "ensure CRDs are installed")
+    )
+    assert [line for line in done.stderr.splitlines() if not any(words in line for words in unknown_kinds)] == []
+    assert "priorityclass.scheduling.k8s.io/urgent created" in done.stdout
