@@ -35,6 +35,7 @@ benchmark: .venv/.installed-benchmark
 	$(BIN)/python benchmarks/bill.py
 	$(BIN)/python benchmarks/diagnose.py
 	$(BIN)/python benchmarks/guard.py
+	$(BIN)/python benchmarks/simulate.py
 	$(BIN)/python benchmarks/report.py
 
 # torch is pinned in pyproject.toml; what it needs depends on the machine.

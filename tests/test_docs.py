@@ -20,9 +20,11 @@ from goodflops.spec import (
     cluster,
     infrastructure,
     outlook,
+    places,
     pool,
     reliability,
     sales,
+    simulation,
     site,
     workloads,
 )
@@ -35,6 +37,8 @@ OWN_PAGES = {
     "bill": "billing.md",
     "diagnose": "diagnose.md",
     "guard": "guard.md",
+    "simulate": "simulate.md",
+    "place": "place.md",
 }
 PAGES = {path.name: path for path in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]}
 
@@ -123,6 +127,16 @@ def test_diagnose_and_guard_are_as_their_pages_say(files):
     assert [key for key in keys if f"`{key}`" not in text("reference.md")] == []
 
 
+def test_the_keys_of_simulate_and_place_are_in_the_reference():
+    simulated = goodflops.simulate(
+        cluster=ROOT / "examples" / "simulation.yaml", overrides=["simulation.days=1"]
+    ).to_dict()
+    placed = goodflops.place(ROOT / "examples/place/job.yaml", cluster=ROOT / "examples/place/cluster.yaml").to_dict()
+    keys = [*simulated, *simulated["classes"]["batch"], *simulated["services"]["chat"], *placed, *placed["options"][0]]
+
+    assert [key for key in keys if f"`{key}`" not in text("reference.md")] == []
+
+
 def test_every_flag_of_estimate_is_in_its_page():
     for name, command in typer.main.get_command(app).commands["estimate"].commands.items():
         flags = {flag for parameter in command.params for flag in parameter.opts} - {"--json", "--lang", "--set"}
@@ -156,6 +170,8 @@ def test_every_key_of_the_cluster_file_is_in_its_page():
         cluster,
         infrastructure,
         outlook,
+        places,
+        simulation,
         pool,
         reliability,
         sales,
@@ -170,6 +186,12 @@ def test_every_key_of_the_cluster_file_is_in_its_page():
     ]
 
     for section in sections:
-        pages = {"telemetry": "prometheus.md", "billing": "billing.md", "guarding": "guard.md"}
+        pages = {
+            "telemetry": "prometheus.md",
+            "billing": "billing.md",
+            "guarding": "guard.md",
+            "simulation": "simulation-rules.md",
+            "places": "place.md",
+        }
         page = text(pages.get(section.__module__.rpartition(".")[2], "cluster-file.md"))
         assert [key for key in section.model_fields if not re.search(rf"[`{{ ]{key}[`:]", page)] == []

@@ -41,10 +41,10 @@ def venues_of(cluster: Cluster) -> dict[str, Venue]:
     for name, place in (
         {pool: Place(pool=pool) for pool in cluster.pools if pool not in named} | cluster.places
     ).items():
-        most_gpus = place.most_gpus or math.inf
-        if pool := cluster.pools.get(place.pool or ""):
-            rest = pool.gpus_per_node, min(most_gpus, pool.final_gpus), ("site", cluster.site_name(place.pool or ""))
-        else:
-            rest = place.gpus_per_node, most_gpus, ("place", name)
-        venues[name] = Venue(name, place, *chip_named(cluster, pool.gpu if pool else place.gpu), *rest)
+        pool = cluster.pools.get(place.pool or "")
+        most_gpus = min(place.most_gpus or math.inf, pool.final_gpus if pool else math.inf)
+        site = ("site", cluster.site_name(place.pool)) if place.pool else ("place", name)
+        venues[name] = Venue(
+            name, place, *chip_named(cluster, (pool or place).gpu), (pool or place).gpus_per_node, most_gpus, site
+        )
     return venues

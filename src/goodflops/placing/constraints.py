@@ -17,7 +17,7 @@ def _parts(text: str) -> tuple[str, str, tuple[int, ...]]:
 
 def has_software(wanted: str, offered: tuple[str, ...]) -> bool:
     """
-    >>> [has_software(wanted, ("CUDA 12.4", "nccl")) for wanted in ("cuda", "cuda 12", "cuda>=12.10", "nccl>=2", "rocm")]
+    >>> [has_software(one, ("CUDA 12.4", "nccl")) for one in ("cuda", "cuda 12", "cuda>=12.10", "nccl>=2", "rocm")]
     [True, True, False, False, False]
     """
     name, sign, version = _parts(wanted)

@@ -44,7 +44,7 @@ def _transfers(task: Task, venue: Venue, home: Venue | None, checkpoints: int) -
 
 
 def _rates(venue: Venue, cluster: Cluster, zone: ZoneInfo, from_s: float, to_s: float) -> tuple[Floats, Floats]:
-    """Return the moments at which a GPU-hour's cost changes, and between them that cost: apart from power, and power."""
+    """Return the moments at which a GPU-hour's cost changes, and between them its two parts: the rest, and power."""
     price, pool = venue.terms.price_per_gpu_hour, venue.terms.pool
     if pool is None:
         return np.array([from_s, to_s]), np.array([[without_vat(price or 0, cluster.tax.vat_on_rent), 0]])
