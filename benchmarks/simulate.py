@@ -82,7 +82,8 @@ def main() -> None:
         )
         slurm, million = run_once(simulating(usual, 1250, "slurm")), run_once(simulating(many, 12_500))
     rate, their_rate = JOBS / ours.cpu_seconds, PEER_JOBS / theirs.cpu_seconds
-    detail = f"{rate:,.0f} against {their_rate:,.0f}; with small jobs {JOBS / mixed.cpu_seconds:,.0f}, under slurm {JOBS / slurm.cpu_seconds:,.0f}"
+    detail = f"{rate:,.0f} against {their_rate:,.0f}"
+    detail += f"; with small jobs {JOBS / mixed.cpu_seconds:,.0f}, under slurm {JOBS / slurm.cpu_seconds:,.0f}"
     targets.check("jobs per CPU-second, times AccaSim's", rate / their_rate, 15, detail, at_least=True)
     targets.check("cost per job at 100,000 GPUs, over 10,000", wide.cpu_seconds / mixed.cpu_seconds, 2, "")
     targets.check("a million jobs, GiB", million.peak_gib, 2, f"{million.seconds:.0f} s")

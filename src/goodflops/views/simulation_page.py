@@ -80,7 +80,7 @@ class _Page:
         if skipped := [f"{say(f'lever_{name}')}: {say(f'lever_needs_{name}')}" for name in result.skipped_what_ifs]:
             blocks.append(Notes(say("notes_not_tried"), skipped))
         seeds = [say("lead_seeds", count=result.seeds)] * (result.seeds > 1)
-        return Section(say("section_levers"), say.joined([say("lead_levers"), *seeds]), blocks)
+        return Section(say("section_gains"), say.joined([say("lead_gains"), *seeds]), blocks)
 
     def scenarios(self) -> Section:
         say, paths = self.say, [path for one in self.result.scenarios for path in one.figures]
