@@ -8,6 +8,11 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from goodflops.acceptance.accept import accept
+    from goodflops.acceptance.checking import RecordCheck, check_record
+    from goodflops.acceptance.drafting import Draft, draft_contract
+    from goodflops.acceptance.evidence import Evidence, evidence
+    from goodflops.acceptance.result import Acceptance
     from goodflops.billing.bill import bill
     from goodflops.billing.result import Billing
     from goodflops.diagnosis.diagnose import diagnose
@@ -32,9 +37,12 @@ if TYPE_CHECKING:
     from goodflops.spec.errors import GoodflopsError
 
 __all__ = [
+    "Acceptance",
     "Billing",
     "Comparison",
     "Diagnosis",
+    "Draft",
+    "Evidence",
     "FabricPlan",
     "GoodflopsError",
     "Guarded",
@@ -42,18 +50,23 @@ __all__ = [
     "Ingested",
     "Placing",
     "Plan",
+    "RecordCheck",
     "Report",
     "RunPredictions",
     "Simulation",
     "Starter",
     "TrainingEstimate",
+    "accept",
     "bill",
+    "check_record",
     "demo",
     "diagnose",
+    "draft_contract",
     "estimate_fabric",
     "estimate_infer",
     "estimate_runs",
     "estimate_train",
+    "evidence",
     "guard",
     "ingest",
     "init",
@@ -65,6 +78,14 @@ __all__ = [
 
 _HOMES = {
     "GoodflopsError": "spec.errors",
+    "Acceptance": "acceptance.result",
+    "accept": "acceptance.accept",
+    "RecordCheck": "acceptance.checking",
+    "check_record": "acceptance.checking",
+    "Draft": "acceptance.drafting",
+    "draft_contract": "acceptance.drafting",
+    "Evidence": "acceptance.evidence",
+    "evidence": "acceptance.evidence",
     "Billing": "billing.result",
     "bill": "billing.bill",
     "Diagnosis": "diagnosis.result",

@@ -6,7 +6,21 @@ from typing import Annotated
 
 import typer
 
-from goodflops.cli import bill, demo, diagnose, estimate, guard, ingest, init, place, plan, report, simulate
+from goodflops.cli import (
+    accept,
+    bill,
+    demo,
+    diagnose,
+    estimate,
+    evidence,
+    guard,
+    ingest,
+    init,
+    place,
+    plan,
+    report,
+    simulate,
+)
 from goodflops.cli.options import described, help_text
 
 app = typer.Typer(
@@ -25,6 +39,8 @@ app.command("diagnose", help=help_text("diagnose"), epilog=described("diagnose",
 app.command("guard", help=help_text("guard"), epilog=described("guard", guard.EXAMPLE))(guard.run)
 app.command("simulate", help=help_text("simulate"), epilog=described("simulate", simulate.EXAMPLE))(simulate.run)
 app.command("place", help=help_text("place"), epilog=described("place", place.EXAMPLE))(place.run)
+app.command("evidence", help=help_text("evidence"), epilog=described("evidence", evidence.EXAMPLE))(evidence.run)
+app.command("accept", help=help_text("accept"), epilog=described("accept", accept.EXAMPLE))(accept.run)
 app.command("plan", help=help_text("plan"), epilog=described("plan", plan.EXAMPLE))(plan.run)
 app.add_typer(estimate.app, name="estimate")
 app.command("init", help=help_text("init"), epilog=described("init", init.EXAMPLE))(init.run)

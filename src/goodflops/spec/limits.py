@@ -33,3 +33,9 @@ DUMP_READER_S = 60
 JOB_LOG_BYTES = 512 * MIB
 JOB_FILES = 400_000
 WORLD_SIZE = 200_000
+
+# Evidence is read in memory, and an archive is never unpacked to the disk.
+EVIDENCE_FILE_BYTES = 128 * MIB
+ARCHIVE_BYTES = 4 * GIB
+ARCHIVE_DEPTH = 3
+EVIDENCE_FILES = 200_000

@@ -8,63 +8,18 @@ from typing import Any
 import xlsxwriter
 
 from goodflops.billing.result import Bill
-from goodflops.spec.formats import Language, printable
+from goodflops.spec.formats import Language
 from goodflops.views.bill_page import JOB_COLUMNS, BillTables, Heading
-from goodflops.views.document import Cell, Table
+from goodflops.views.sheets import SheetWriter, as_text
 
 _ROWS_IN_A_SHEET = 1_000_000
 _JOB_WIDTHS = (16, 28, 14, 16, 12, 12, 8, 19, 19, 12, 12)
 
 
-def _text(text: str) -> str:
-    """XlsxWriter takes a string between these tags for markup of its own."""
-    text = text if text.isprintable() else printable(text)
-    return f"{text} " if text.endswith("</r>") else text
-
-
-class _Writer:
+class _Writer(SheetWriter):
     def __init__(self, book: Any, tables: BillTables) -> None:
-        self.book, self.tables, self.say = book, tables, tables.say
-        self._formats: dict[tuple[tuple[str, object], ...], Any] = {}
-
-    def style(self, **look: object) -> Any:
-        key = tuple(look.items())
-        return self._formats.get(key) or self._formats.setdefault(key, self.book.add_format(look))
-
-    def sheet(self, name: str, widths: Sequence[int]) -> Any:
-        sheet = self.book.add_worksheet(name)
-        sheet.set_paper(9)
-        sheet.set_landscape()
-        sheet.fit_to_pages(1, 0)
-        for index, width in enumerate(widths):
-            sheet.set_column(index, index, width)
-        return sheet
-
-    def header(self, sheet: Any, row: int, names: Sequence[str], text_columns: Sequence[int]) -> None:
-        for column, name in enumerate(names):
-            align = "left" if column in text_columns else "right"
-            sheet.write_string(
-                row, column, name, self.style(bold=True, font_color="#ffffff", bg_color="#22344f", align=align)
-            )
-
-    def cell(self, sheet: Any, row: int, column: int, cell: Cell, **look: object) -> None:
-        if cell.value is None:
-            sheet.write_string(row, column, _text(cell.text), self.style(**look))
-            return
-        decimals = len(cell.text.rstrip("%").partition(".")[2])
-        pattern = "#,##0" + f".{'0' * decimals}" * bool(decimals) + "%" * cell.text.endswith("%")
-        sheet.write_number(row, column, cell.value, self.style(num_format=pattern, **look))
-
-    def table(self, sheet: Any, row: int, table: Table) -> int:
-        """Return the first row after it."""
-        if table.title:
-            sheet.write_string(row, 0, table.title, self.style(bold=True))
-        self.header(sheet, row := row + bool(table.title), table.header, table.text_columns)
-        for index, cells in enumerate([*table.rows, *table.footer]):
-            look: dict[str, object] = {"bold": True, "top": 1} if index >= len(table.rows) else {}
-            for column, cell in enumerate(cells):
-                self.cell(sheet, row + 1 + index, column, cell, **look)
-        return row + len(table.rows) + len(table.footer) + 2
+        super().__init__(book)
+        self.tables, self.say = tables, tables.say
 
     def write_statement(self) -> None:
         tables, say = self.tables, self.say
@@ -73,7 +28,7 @@ class _Writer:
             not tables.heading.is_closed
         )
         sheet.write_string(0, 0, title, self.style(bold=True, font_size=15))
-        sheet.write_string(1, 0, _text(tables.bill.name), self.style(bold=True, font_size=12))
+        sheet.write_string(1, 0, as_text(tables.bill.name), self.style(bold=True, font_size=12))
         sheet.write_string(2, 0, tables.subtitle())
         row = 4
         for table in (tables.lines(), *tables.balance()):
@@ -106,7 +61,7 @@ class _Writer:
             for row, job in enumerate(jobs[first : first + _ROWS_IN_A_SHEET], 1):
                 for column, text in enumerate((*job[:5], outcomes[job[5]])):
                     if text:
-                        sheet.write_string(row, column, _text(text))
+                        sheet.write_string(row, column, as_text(text))
                 sheet.write_number(row, 6, job[6])
                 for column in (7, 8):
                     offset = datetime.fromtimestamp(job[column], zone).utcoffset()

@@ -1,0 +1,1 @@
+"""Whether a delivery meets its contract."""

@@ -1,0 +1,116 @@
+"""From tests of two nodes to the bad one. One bad pair accuses two nodes and a path, and convicts nobody."""
+
+import statistics
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+from goodflops.acceptance.judging import Judged
+from goodflops.acceptance.readings import reading_of
+from goodflops.spec.evidence import EvidenceFile
+from goodflops.spec.metrics import metric_of
+
+Pair = tuple[str, str]
+_OF_LINKS = ("collective.", "rdma.", "network.", "cpu.all_reduce")
+_SLOW_SHARE = 0.5
+_PARTNERS_TO_CONVICT = 2
+# With more of the pairs under the contract's floor than this, and no node always, the fault is the fabric's.
+_SCATTERED_SHARE = 0.25
+
+
+@dataclass
+class PairFindings:
+    pairs: int
+    bad_pairs: list[Pair]
+    convicted: list[str] = field(default_factory=list)
+    suspects: list[str] = field(default_factory=list)
+    # Both ends are good with others.
+    suspect_links: list[Pair] = field(default_factory=list)
+    next_pairs: list[Pair] = field(default_factory=list)
+    is_scattered: bool = False
+
+
+def _pair(one: str, other: str) -> Pair:
+    return min(one, other), max(one, other)
+
+
+def _outcomes(files: list[EvidenceFile]) -> tuple[set[Pair], set[Pair]]:
+    """Return the pairs that worked, and those that broke or were less than half as fast as is usual."""
+    worked, bad, rates = set[Pair](), set[Pair](), defaultdict(list)
+    for trial in (trial for file in files for trial in file.trials if len(trial.hosts) == 2):
+        if not any(name.startswith(_OF_LINKS) for name in (*trial.figures, *trial.covers)):
+            continue
+        pair = _pair(*trial.hosts)
+        if (
+            trial.has_failed
+            or trial.has_wrong_results
+            or any(one.value == 100 for one in trial.figures.get("network.loss", ()))
+        ):
+            bad.add(pair)
+        elif not trial.flaws:
+            worked.add(pair)
+            for name, figures in trial.figures.items():
+                if metric_of(name).better > 0 and (reading := reading_of(name, [trial])):
+                    rates[name, trial.conditions.get("ranks"), max(one.size or 0 for one in figures)].append(
+                        (reading.value, pair)
+                    )
+    for alike in rates.values():
+        usual = statistics.median(value for value, _ in alike)
+        bad |= {pair for value, pair in alike if value < _SLOW_SHARE * usual}
+    return worked, bad
+
+
+def _partners(pairs: set[Pair]) -> dict[str, set[str]]:
+    partners = defaultdict(set)
+    for one, other in pairs:
+        partners[one].add(other)
+        partners[other].add(one)
+    return partners
+
+
+def find_bad_nodes(files: list[EvidenceFile], clauses: list[Judged]) -> PairFindings | None:
+    worked, bad = _outcomes(files)
+    if not (tested := worked | bad):
+        return None
+    short = {
+        _pair(*result.hosts)
+        for one in clauses
+        for result, verdict in one.results
+        if verdict == "fail" and len(result.hosts) == 2
+    } & tested
+    all_pass = _partners(worked - bad - short)
+    is_scattered = len(short) > max(_SCATTERED_SHARE * len(tested), 2) and (
+        len(short) == len(tested) or all(node in all_pass for node in _partners(short))
+    )
+    bad |= set() if is_scattered else short
+    good, bad_with = _partners(worked - bad), _partners(bad)
+    found = PairFindings(len(tested), sorted(bad), is_scattered=is_scattered)
+    found.convicted = sorted(
+        node
+        for node, others in bad_with.items()
+        if node not in good and sum(other in good for other in others) >= _PARTNERS_TO_CONVICT
+    )
+    unexplained = _partners({pair for pair in bad if set(found.convicted).isdisjoint(pair)})
+    # The fewest nodes that would explain the rest.
+    for node in sorted(unexplained, key=lambda node: (-len(unexplained[node]), node in good, node)):
+        if len(unexplained[node] - set(found.suspects)) > 1:
+            found.suspects.append(node)
+    for pair in sorted(pair for pair in bad if {*found.convicted, *found.suspects}.isdisjoint(pair)):
+        found.suspects += [node for node in pair if node not in good]
+        found.suspect_links += [pair] * all(node in good for node in pair)
+    found.suspects = sorted(set(found.suspects))
+    found.next_pairs = _next_pairs(found, good, bad_with)
+    return found
+
+
+def _next_pairs(found: PairFindings, good: dict[str, set[str]], bad_with: dict[str, set[str]]) -> list[Pair]:
+    """A suspect without a good result meets a node that has one. One with good results repeats its bad pairs."""
+    pairs, sound = (
+        list(found.suspect_links),
+        sorted(good.keys() - set(found.suspects), key=lambda node: (node in bad_with, node)),
+    )
+    unproven = sorted(node for node in bad_with if node not in good and node not in found.convicted)
+    for turn, node in enumerate(unproven):
+        others = sound[turn % len(sound) :] + sound if sound else unproven
+        pairs += [_pair(node, other) for other in others if other != node and other not in bad_with[node]][:1]
+    pairs += [_pair(node, other) for node in found.suspects if node in good for other in sorted(bad_with[node])]
+    return list(dict.fromkeys(pairs))

@@ -1,0 +1,166 @@
+"""The results that one clause is judged by: one for each file, set of hosts and kind of run."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+
+from goodflops.acceptance.readings import host_key, reading_of
+from goodflops.spec.contract import Clause
+from goodflops.spec.errors import GoodflopsError
+from goodflops.spec.evidence import Condition, EvidenceFile, Trial
+from goodflops.spec.messages import Message
+from goodflops.spec.metrics import ATTESTED
+from goodflops.spec.quantities import Quantity
+
+# Runs that differ in these are of different things, and a good one does not make up for a bad one.
+IDENTITY = (
+    "ranks",
+    "device",
+    "test",
+    "target",
+    "path",
+    "model",
+    "concurrency",
+    "input_len",
+    "request_rate",
+    "precision",
+)
+# These may be alike on like nodes to the last byte.
+_WITHOUT_NOISE = ("nvidia-smi topo", "dcgmi diag", "attestation", "npu-smi", "ipmitool", "redfish")
+_OF_ANY_COLLECTIVE = ("collective.failed", "collective.wrong", "collective.ranks")
+
+
+@dataclass(slots=True)
+class Result:
+    file: str
+    line: int
+    hosts: tuple[str, ...]
+    conditions: dict[str, Condition]
+    value: float | None
+    flaws: list[Message]
+    cautions: list[Message]
+    has_failed: bool
+    has_wrong_results: bool
+
+    @property
+    def subject(self) -> tuple[object, ...]:
+        return (self.hosts or self.file, *map(self.conditions.get, IDENTITY))
+
+
+@dataclass
+class Found:
+    results: list[Result] = field(default_factory=list)
+    # How many runs of this metric each condition ruled out.
+    excluded: Counter[str] = field(default_factory=Counter)
+
+
+def settle_hosts(files: list[EvidenceFile], nodes: set[str]) -> None:
+    """A run that names no host has those of the delivered nodes that its path names, unless it is a copy."""
+    first_hosts: dict[str, tuple[tuple[str, ...], str]] = {}
+    for file in files:
+        words = re.findall(r"[^\W_]+|[_-]", file.name.lower()) if nodes and file.trials else []
+        starts = [at for at, word in enumerate(words) if word not in "_-"]
+        spans = ("".join(words[start : end + 1]) for at, start in enumerate(starts) for end in starts[at : at + 8])
+        named = tuple(dict.fromkeys(span for span in spans if span in nodes))
+        hosts, original = first_hosts.setdefault(file.sha256, (named, file.name))
+        for trial in file.trials:
+            if not trial.hosts and named and hosts and hosts != named and trial.tool not in _WITHOUT_NOISE:
+                trial.flaw("flaw_copy", file=original)
+            trial.hosts = tuple(sorted(set(map(host_key, trial.hosts)) or named))
+
+
+class Index:
+    """So that a clause does not look at every file."""
+
+    def __init__(self, files: list[EvidenceFile]) -> None:
+        self._by_name: dict[str, list[tuple[EvidenceFile, Trial]]] = defaultdict(list)
+        self._flawed: list[tuple[EvidenceFile, Trial]] = []
+        for file in files:
+            for trial in file.trials:
+                for name in trial.figures:
+                    self._by_name[name].append((file, trial))
+                if trial.flaws:
+                    self._flawed.append((file, trial))
+
+    @property
+    def names(self) -> list[str]:
+        return list(self._by_name)
+
+    def about(self, name: str) -> Iterator[tuple[EvidenceFile, Trial]]:
+        yield from self._by_name.get(name, ())
+        for file, trial in self._flawed:
+            is_due = any(name == one or (one.endswith(".") and name.startswith(one)) for one in trial.covers)
+            if (
+                name not in trial.figures
+                and trial.flaws_of(name)
+                and (is_due or (name in _OF_ANY_COLLECTIVE and "collective.failed" in trial.figures))
+            ):
+                yield file, trial
+
+
+def _excluding(clause: Clause, file: EvidenceFile, trial: Trial) -> str | None:
+    if clause.files and not any(
+        fnmatchcase(file.name, pattern) or fnmatchcase(file.name, f"*/{pattern}") for pattern in clause.files
+    ):
+        return "files"
+    for key, wanted in clause.where.items():
+        value = trial.tool if key == "tool" else trial.conditions.get(key)
+        if key == "size" and clause.metric in trial.figures:
+            is_met = reading_of(clause.metric, [trial], wanted) is not None
+        else:
+            # A run that broke off before it could say may well have been the one that was asked for.
+            is_met = clause.metric not in trial.figures if value is None else wanted.admits(value)
+        if not is_met:
+            return key
+    return None
+
+
+def results_of(clause: Clause, index: Index, nodes: set[str]) -> Found:
+    found, alike, name = Found(), defaultdict(list), clause.metric
+    for file, trial in index.about(name):
+        is_elsewhere = nodes and trial.hosts and nodes.isdisjoint(trial.hosts)
+        if key := "hosts" if is_elsewhere else _excluding(clause, file, trial):
+            found.excluded[key] += 1
+        else:
+            hosts = () if name == "cluster.nodes" else trial.hosts
+            # Each run of a serving benchmark or of a drill stands alone.
+            own = trial.line if name.startswith(("inference.", "drill.", ATTESTED)) else None
+            alike[file.name, hosts, own, bool(_flaws(clause, trial)), *map(trial.conditions.get, IDENTITY)].append(
+                trial
+            )
+    for (file_name, hosts, *_), trials in alike.items():
+        reading = reading_of(name, trials, clause.where.get("size"))
+        trial, value, flaws = (
+            reading.trial if reading else trials[0],
+            reading and reading.value,
+            [flaw for one in trials for flaw in _flaws(clause, one)],
+        )
+        if reading and name.startswith(ATTESTED):
+            try:
+                value = Quantity(reading.value, trial.unit).to(clause.unit)
+            except GoodflopsError as error:
+                value, flaws = None, [Message("flaw_unreadable", reason=error.message)]
+        has_failed, is_wrong = any(one.has_failed for one in trials), any(one.has_wrong_results for one in trials)
+        line = reading.line if reading else trial.line
+        found.results.append(
+            Result(
+                file_name,
+                line,
+                hosts,
+                trial.conditions,
+                value if reading else None,
+                flaws,
+                trial.cautions,
+                has_failed,
+                is_wrong,
+            )
+        )
+    return found
+
+
+def _flaws(clause: Clause, trial: Trial) -> list[Message]:
+    flaws = trial.flaws_of(clause.metric)
+    # A clause that names the level of the diagnostic knows what that tests.
+    return [flaw for flaw in flaws if not (flaw.code == "flaw_no_hardware_test" and "level" in clause.where)]

@@ -1,0 +1,1 @@
+"""Tests and faults that goodflops runs itself, to make evidence."""

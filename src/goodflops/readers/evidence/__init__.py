@@ -1,0 +1,1 @@
+"""The raw output of test tools, a module for each kind."""

@@ -1,0 +1,195 @@
+"""Files, folders and archives as a stream of evidence files. Nothing is ever unpacked to the disk."""
+
+import bz2
+import gzip
+import hashlib
+import io
+import lzma
+import os
+import sys
+import tarfile
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import IO, Any
+
+from goodflops.readers.evidence import attested
+from goodflops.readers.evidence.recognise import trials_in
+from goodflops.spec import encoding, limits
+from goodflops.spec.errors import GoodflopsError
+from goodflops.spec.evidence import EvidenceFile
+from goodflops.spec.messages import Message
+
+_DECOMPRESSORS: dict[bytes, Callable[[IO[bytes]], Any]] = {
+    b"\x1f\x8b": gzip.open,
+    b"BZh": bz2.open,
+    b"\xfd7zXZ": lzma.open,
+}
+_BROKEN = (
+    OSError,
+    EOFError,
+    ValueError,
+    RuntimeError,
+    NotImplementedError,
+    zlib.error,
+    lzma.LZMAError,
+    zipfile.BadZipFile,
+    tarfile.TarError,
+)
+_NAME_IS_UTF8 = 0x800
+
+
+def _is_litter(path: str) -> bool:
+    return any(part == "__MACOSX" or (part.startswith(".") and part not in (".", "..")) for part in path.split("/"))
+
+
+def _zip_name(member: zipfile.ZipInfo) -> str:
+    """Windows writes names in its own code page."""
+    if not member.flag_bits & _NAME_IS_UTF8:
+        with suppress(UnicodeError):
+            raw = member.filename.encode("cp437")
+            return raw.decode(encoding.from_content(raw)).replace("\\", "/")
+    return member.filename
+
+
+class _Walk:
+    def __init__(self, root: int, argument: str, reads: bool) -> None:
+        self._root, self._argument, self._reads, self._expanded = root, argument, reads, 0
+
+    def _entry(self, inner: str, stream: IO[bytes]) -> EvidenceFile:
+        digest = hashlib.file_digest(stream, "sha256").hexdigest()  # type: ignore[arg-type]
+        size = stream.seek(0, os.SEEK_END)
+        stream.seek(0)
+        return EvidenceFile(self._name(inner), self._root, inner, size, digest)
+
+    def _name(self, inner: str) -> str:
+        return f"{self._argument.rstrip('/')}/{inner}" if inner else self._argument
+
+    def _spend(self, size: int) -> None:
+        self._expanded += size
+        if self._expanded > limits.ARCHIVE_BYTES:
+            raise GoodflopsError("archive_too_large", self._argument, gib=limits.ARCHIVE_BYTES // limits.GIB)
+
+    def _bounded(self, stream: IO[bytes], is_expanded: bool) -> bytes | None:
+        data = stream.read(limits.EVIDENCE_FILE_BYTES + 1)
+        self._spend(len(data) * is_expanded)
+        return data if len(data) <= limits.EVIDENCE_FILE_BYTES else None
+
+    def files(self, inner: str, stream: IO[bytes], depth: int = 0) -> Iterator[EvidenceFile]:
+        """The file itself, then any that it holds."""
+        entry = self._entry(inner, stream)
+        yield entry
+        try:
+            yield from self._open(entry, stream, depth)
+        except _BROKEN as error:
+            entry.problem = Message("evidence_broken_archive", reason=str(error)[:200])
+
+    def _open(self, entry: EvidenceFile, stream: IO[bytes], depth: int) -> Iterator[EvidenceFile]:
+        head = stream.read(8)
+        stream.seek(0)
+        unpack = next((opener for mark, opener in _DECOMPRESSORS.items() if head.startswith(mark)), None)
+        plain: IO[bytes] = unpack(stream) if unpack else stream
+        is_tar = plain.read(512)[257:262] == b"ustar"
+        plain.seek(0)
+        if head.startswith(b"PK") and zipfile.is_zipfile(stream):
+            with zipfile.ZipFile(stream) as archive:
+                if "xl/workbook.xml" in archive.namelist():
+                    self._spend(size := sum(member.file_size for member in archive.infolist()))
+                    self._read_workbook(entry, stream, size)
+                    return
+                members = (
+                    (_zip_name(one), one.file_size, archive.open(one)) for one in archive.infolist() if not one.is_dir()
+                )
+                yield from self._members(entry, members, depth)
+        elif is_tar:
+            with tarfile.open(fileobj=plain, mode="r|") as tar:
+                yield from self._members(
+                    entry,
+                    (
+                        (one.name, one.size, tar.extractfile(one) if one.isfile() else None)
+                        for one in tar
+                        if not one.isdir()
+                    ),
+                    depth,
+                )
+        elif self._reads:
+            plain.seek(0)
+            self._read(entry, self._bounded(plain, bool(unpack)))
+
+    def _members(
+        self, entry: EvidenceFile, members: Iterator[tuple[str, int, IO[bytes] | None]], depth: int
+    ) -> Iterator[EvidenceFile]:
+        if depth >= limits.ARCHIVE_DEPTH:
+            entry.problem = Message("evidence_too_deep", depth=limits.ARCHIVE_DEPTH)
+            return
+        for name, size, stream in members:
+            self._spend(size + 512)
+            inner = "/".join(filter(None, (entry.inner, name.removeprefix("./").lstrip("/"))))
+            if _is_litter(name):
+                continue
+            if stream and size <= limits.EVIDENCE_FILE_BYTES and (data := self._bounded(stream, False)) is not None:
+                yield from self.files(inner, io.BytesIO(data), depth + 1)
+            else:
+                problem = Message(
+                    "evidence_too_large" if stream else "evidence_link", mib=limits.EVIDENCE_FILE_BYTES // limits.MIB
+                )
+                yield EvidenceFile(self._name(inner), self._root, inner, size, "", problem=problem)
+
+    def _read(self, entry: EvidenceFile, data: bytes | None) -> None:
+        if data is None:
+            entry.problem = Message("evidence_too_large", mib=limits.EVIDENCE_FILE_BYTES // limits.MIB)
+            return
+        is_binary = b"\0" in data[:1000] and not encoding.from_start(data)
+        entry.trials, is_damaged = ([], False) if is_binary else trials_in(entry.name, data)
+        if is_damaged or not entry.trials:
+            entry.problem = Message("evidence_damaged" if is_damaged else "evidence_unrecognised")
+
+    def _read_workbook(self, entry: EvidenceFile, stream: IO[bytes], size: int) -> None:
+        stream.seek(0)
+        if self._reads and size <= limits.EVIDENCE_FILE_BYTES:
+            # The library raises errors of its own for a damaged workbook.
+            with suppress(Exception):
+                entry.trials = list(attested.read_workbook(stream.read()))
+        entry.problem = None if entry.trials else Message("evidence_unrecognised")
+
+
+def _paths(folder: Path, without: Path | None) -> Iterator[Path]:
+    for parent, folders, names in os.walk(folder):
+        folders[:] = sorted(
+            name
+            for name in folders
+            if not _is_litter(name) and (without is None or Path(parent, name).resolve() != without)
+        )
+        yield from (Path(parent, name) for name in sorted(names) if not _is_litter(name))
+
+
+def read_evidence(
+    arguments: Sequence[str | Path], without: Path | None = None, reads: bool = True
+) -> list[EvidenceFile]:
+    """`without` is a folder to pass over. Without `reads`, the files are only hashed."""
+    found: list[EvidenceFile] = []
+    for root, argument in enumerate(arguments):
+        walk, top = _Walk(root, "stdin" if argument == "-" else str(argument), reads), Path(argument)
+        for path in _paths(top, without and without.resolve()) if top.is_dir() else [top]:
+            inner = path.relative_to(top).as_posix() if path != top else ""
+            try:
+                if inner and not path.is_file():
+                    raise OSError(0, "not a plain file")
+                with path.open("rb") if argument != "-" else sys.stdin.buffer as file:
+                    for entry in walk.files(
+                        inner, file if path.is_file() else io.BytesIO(file.read(limits.EVIDENCE_FILE_BYTES + 1))
+                    ):
+                        found.append(entry)
+                        if len(found) > limits.EVIDENCE_FILES:
+                            raise GoodflopsError("too_many_evidence_files", str(argument), count=limits.EVIDENCE_FILES)
+            except OSError as error:
+                if not inner:
+                    raise GoodflopsError("cannot_read", str(path), reason=error.strerror) from None
+                found.append(
+                    EvidenceFile(
+                        str(path), root, inner, 0, "", problem=Message("evidence_unreadable", reason=error.strerror)
+                    )
+                )
+    return found

@@ -1,0 +1,62 @@
+"""What `goodflops drill` and its probe write, and the line by which any file can state its hosts and conditions."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from goodflops.readers.evidence.text import Text
+from goodflops.spec import hostlist
+from goodflops.spec.contract import condition_value
+from goodflops.spec.errors import GoodflopsError, choices_hint
+from goodflops.spec.evidence import Trial
+from goodflops.spec.metrics import CONDITIONS, METRICS
+
+_LABEL = re.compile(r"(?m)^\W{0,8}goodflops:((?: +\w+=\S+)+)")
+_OF_GPUS = ("gpu.", "collective.")
+
+
+def read_json(document: Any, line: int, file: str) -> Iterator[Trial]:
+    if not isinstance(document, dict) or "goodflops_evidence" not in document:
+        return
+    trial = Trial(
+        str(document["tool"]), line, tuple(map(str, document.get("covers", ()))), tuple(map(str, document["hosts"]))
+    )
+    trial.versions = {str(name): str(version) for name, version in document.get("versions", {}).items()}
+    trial.note(
+        **{
+            key: value
+            for key, value in document["conditions"].items()
+            if key in CONDITIONS and isinstance(value, str | int | float)
+        }
+    )
+    is_on_cpu = trial.conditions.get("device") == "cpu"
+    for name, value in document["metrics"].items():
+        if name in METRICS and not (is_on_cpu and name.startswith(_OF_GPUS)):
+            trial.add(name, float(value), size=document["conditions"].get("size"))
+    if is_on_cpu:
+        trial.caution("thin_on_cpu")
+    if document.get("error"):
+        trial.fail(document["error"])
+    trial.has_wrong_results = bool(document.get("has_wrong_results"))
+    yield trial
+
+
+def apply_labels(text: Text, trials: list[Trial]) -> None:
+    """A label holds for what follows it, and never replaces what the tool itself printed."""
+    labels = (
+        [(text.line_at(found.start(1)), found[1]) for found in _LABEL.finditer(text.text)]
+        if "goodflops:" in text.text
+        else []
+    )
+    for trial in trials if labels else ():
+        words = next((words for line, words in reversed(labels) if line <= trial.line), labels[0][1])
+        try:
+            for key, _, value in (word.partition("=") for word in words.split()):
+                if key == "hosts":
+                    trial.hosts = trial.hosts or tuple(hostlist.expand(value))
+                elif key in CONDITIONS:
+                    trial.conditions.setdefault(key, condition_value(key, value))
+                else:
+                    raise GoodflopsError("unknown_word", value=key, hint=choices_hint(key, ["hosts", *CONDITIONS]))
+        except GoodflopsError as error:
+            trial.flaw("flaw_unreadable", reason=error.message)

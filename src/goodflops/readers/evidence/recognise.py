@@ -1,0 +1,114 @@
+"""Tells each tool's output by its content. One file, such as a supplier's report, may hold many."""
+
+import csv
+from collections.abc import Callable, Iterator
+
+from goodflops.readers.evidence import (
+    attested,
+    dcgmi_diag,
+    drill,
+    fio,
+    gpu_burn,
+    hccl_test,
+    inventory,
+    iperf3,
+    nccl_tests,
+    nvbandwidth,
+    perftest,
+    ping,
+    power,
+    serving,
+    superbench,
+    training,
+)
+from goodflops.readers.evidence.text import Text
+from goodflops.spec.errors import GoodflopsError
+from goodflops.spec.evidence import Trial
+
+
+def _holds(words: str) -> Callable[[Text], bool]:
+    return lambda text: words in text.text
+
+
+_OF_TEXT: list[tuple[Callable[[Text], bool], Callable[[Text], Iterator[Trial]]]] = [
+    (nccl_tests.is_table, nccl_tests.read_table),
+    (_holds("data_size(Bytes)"), hccl_test.read),
+    (perftest.is_perftest, perftest.read),
+    (fio.is_text, fio.read_text),
+    (iperf3.is_text, iperf3.read_text),
+    (ping.is_ping, ping.read),
+    (_holds("Loss% "), ping.read_mtr_text),
+    (dcgmi_diag.is_table, dcgmi_diag.read_table),
+    (gpu_burn.is_burn, gpu_burn.read),
+    (_holds("_memcpy_"), nvbandwidth.read_text),
+    (_holds("<nvidia_smi_log>"), inventory.read_xml),
+    (inventory.is_topology, inventory.read_topology),
+    (inventory.is_npu_smi, inventory.read_npu_smi),
+    (_holds("= Serving Benchmark Result ="), serving.read_console),
+    (serving.is_genai_table, serving.read_genai_table),
+    (_holds("Instantaneous power reading"), power.read_ipmitool),
+    (training.is_log, training.read),
+    (attested.is_table, attested.read_text),
+]
+_OF_JSON = (
+    drill.read_json,
+    fio.read_json,
+    iperf3.read_json,
+    ping.read_mtr_json,
+    dcgmi_diag.read_json,
+    nvbandwidth.read_json,
+    nccl_tests.read_json,
+    serving.read_json,
+    superbench.read_json,
+    power.read_redfish,
+)
+# What gives away a tool's JSON that cannot be read, and what that would have been about.
+_BROKEN_JSON = {
+    '"fio version"': ("fio", ("storage.",)),
+    '"test_start"': ("iperf3", ("network.throughput", "network.retransmits")),
+    '"hubs"': ("mtr", ("network.loss", "network.rtt_avg")),
+    '"test_categories"': ("dcgmi diag", ("gpu.diag.",)),
+    '"num_prompts"': ("vllm", ("inference.",)),
+    '"PowerControl"': ("redfish", ("power.",)),
+    '"out_of_place"': ("nccl-tests", ("collective.",)),
+}
+# Any field of a supplier's file may hold anything.
+_ODD_CONTENT = (
+    ValueError,
+    TypeError,
+    KeyError,
+    IndexError,
+    AttributeError,
+    ArithmeticError,
+    RecursionError,
+    csv.Error,
+    GoodflopsError,
+)
+
+
+def trials_in(name: str, data: bytes) -> tuple[list[Trial], bool]:
+    """Return them, and whether something that looked like a tool's output could not be read."""
+    text, trials, is_damaged = Text(name, data), list[Trial](), False
+    readings = [read(text) for is_there, read in _OF_TEXT if is_there(text)]
+    for document, line in text.documents():
+        some = [document, *document] if isinstance(document, list) else [document]
+        readings += [read(one, line, name) for one in some for read in _OF_JSON]
+    for reading in readings:
+        try:
+            trials += list(reading)
+        except _ODD_CONTENT:
+            is_damaged = True
+    tools = {trial.tool for trial in trials}
+    for mark, (tool, covers) in _BROKEN_JSON.items():
+        if (
+            tool not in tools
+            and not (tool == "vllm" and tools & {"sglang", "genai-perf"})
+            and (at := text.text.find(mark)) >= 0
+        ):
+            trials.append(Trial(tool, text.line_at(at), covers))
+            trials[-1].flaw("flaw_cut_off")
+    superbench.note_missing(trials)
+    for trial in trials:
+        trial.hosts = tuple(host for host in trial.hosts if host != "localhost")
+    drill.apply_labels(text, trials)
+    return sorted(trials, key=lambda trial: trial.line), is_damaged

@@ -1,0 +1,150 @@
+"""The serving benchmarks of vLLM and SGLang, and GenAI-Perf."""
+
+import csv
+import math
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from goodflops.readers.evidence.text import NUMBER, Text, agree, first, number
+from goodflops.spec import units
+from goodflops.spec.evidence import Trial
+from goodflops.spec.quantities import Quantity
+
+_START = re.compile(r"=+ Serving Benchmark Result =+")
+_NAMES = {
+    "p99_ttft_ms": "ttft_p99",
+    "mean_ttft_ms": "ttft_avg",
+    "p99_tpot_ms": "tpot_p99",
+    "mean_tpot_ms": "tpot_avg",
+    "output_throughput": "output_throughput",
+    "request_throughput": "request_throughput",
+}
+_LABELS = {
+    "completed": "Successful requests",
+    "failed": "Failed requests",
+    "duration": "Benchmark duration",
+    "total_input_tokens": "Total input tokens",
+    "total_output_tokens": "Total generated tokens",
+    "max_concurrency": "Max(?:imum)? request concurrency",
+    "request_rate": "(?:Request rate configured|Traffic request rate)",
+    "request_throughput": "Request throughput",
+    "output_throughput": "Output token throughput",
+    **{f"{kind.lower()}_{name.lower()}_ms": f"{kind} {name}" for kind in ("P99", "Mean") for name in ("TTFT", "TPOT")},
+}
+_GENAI = {"time_to_first_token": "ttft", "inter_token_latency": "tpot"}
+# Requests that failed take no time, and so flatter the latencies.
+_MOST_FAILED_SHARE = 0.01
+_FEW_REQUESTS = 100
+
+
+def _finite(value: object) -> float | None:
+    return float(value) if isinstance(value, int | float) and math.isfinite(value) else None
+
+
+def _trial(tool: str, line: int, facts: Mapping[str, Any]) -> Trial:
+    trial = Trial(tool, line, ("inference.",))
+    for key, name in _NAMES.items():
+        if facts.get(key) is not None:
+            trial.add(f"inference.{name}", float(facts[key]))
+    done, seconds = facts.get("completed"), facts.get("duration")
+    trial.note(
+        model=facts.get("model_id"),
+        concurrency=_finite(facts.get("max_concurrency")),
+        request_rate=_finite(facts.get("request_rate")),
+        requests=done,
+    )
+    trial.note(input_len=facts.get("input_len"), output_len=facts.get("output_len"))
+    if done is None:
+        return trial
+    if asked := facts.get("num_prompts") or (done + facts["failed"] if facts.get("failed") is not None else None):
+        trial.add("inference.failure_share", 100 * (failed := max(asked - done, 0)) / asked)
+        for name in _NAMES.values() if failed > _MOST_FAILED_SHARE * asked else ():
+            trial.flaw("flaw_requests_failed", only=f"inference.{name}", failed=failed, count=asked)
+    if not done:
+        trial.flaw("flaw_no_work")
+        return trial
+    trial.note(
+        **{
+            f"{way}_len": round(tokens / done)
+            for way in ("input", "output")
+            if (tokens := facts.get(f"total_{way}_tokens"))
+        }
+    )
+    for key, total in (("output_throughput", facts.get("total_output_tokens")), ("request_throughput", done)):
+        if seconds and total and facts.get(key) is not None and not agree(facts[key], total / seconds, 0.02, 0.006):
+            trial.flaw("flaw_contradiction", line=line)
+    if done < _FEW_REQUESTS:
+        trial.caution("thin_few_requests", count=done)
+    return trial
+
+
+def read_json(document: Any, line: int, file: str) -> Iterator[Trial]:
+    if not isinstance(document, dict) or "request_throughput" not in document:
+        return
+    if not isinstance(document["request_throughput"], dict):
+        yield _trial("sglang" if "total_throughput" in document else "vllm", line, document)
+        return
+    config = document.get("input_config") or {}
+    load = config.get("perf_analyzer", {}).get("stimulus") or config
+    model = config.get("model") or config.get("model_names")
+    facts = {
+        "max_concurrency": load.get("concurrency"),
+        "request_rate": load.get("request_rate"),
+        "model_id": str(model[0] if isinstance(model, list) else model or ""),
+    }
+    yield _trial("genai-perf", line, facts | _genai_facts(document))
+
+
+def _genai_facts(rows: Mapping[str, Any]) -> dict[str, float]:
+    facts = {}
+    for key, name in _GENAI.items():
+        for kind, statistic in (("p99", "p99"), ("mean", "avg")):
+            if statistic in (row := rows.get(key) or {}):
+                facts[f"{kind}_{name}_ms"] = Quantity(float(row[statistic]), row.get("unit", "ns")).to("ms")
+    plain = {
+        "output_token_throughput": "output_throughput",
+        "request_throughput": "request_throughput",
+        "input_sequence_length": "input_len",
+        "output_sequence_length": "output_len",
+    }
+    return facts | {
+        name: round(rows[key]["avg"], 0 if name.endswith("_len") else 9) for key, name in plain.items() if key in rows
+    }
+
+
+def read_console(text: Text) -> Iterator[Trial]:
+    for part, at in text.parts(_START):
+        facts: dict[str, Any] = {
+            key: number(rf"(?m)^\W*{label}(?: \([^)]*\))?: +({NUMBER})", part) for key, label in _LABELS.items()
+        }
+        before = text.text[:at]
+        facts["num_prompts"] = float((re.findall(r"num_prompts=(\d{1,9})", before) or [0])[-1])
+        facts["model_id"] = (re.findall(r"\bmodel='([^']+)'", before) or [None])[-1]
+        trial = _trial("sglang" if "Backend:" in part else "vllm", text.line_at(at), facts)
+        if not re.search(r"(?m)^\W*={20,} *$", part):
+            trial.flaw("flaw_cut_off")
+        yield trial
+
+
+def is_genai_table(text: Text) -> bool:
+    return bool(re.search(r'(?im)^"?Request Throughput \([^)]*\)"?[,;\t]', text.text))
+
+
+def read_genai_table(text: Text) -> Iterator[Trial]:
+    rows: dict[str, dict[str, Any]] = {}
+    header: list[str] = []
+    for cells in csv.reader(
+        text.lines, delimiter=first(r'(?im)^"?Request Throughput \([^)]*\)"?(.)', text.text) or ","
+    ):
+        if cells[:1] == ["Metric"]:
+            header = ["avg" if name == "Value" else name for name in cells]
+        elif cells and cells[0] and header:
+            name, _, unit = cells[0].rstrip(")").partition(" (")
+            values = {
+                key: units.parse_number(cell)
+                for key, cell in zip(header[1:], cells[1:], strict=False)
+                if re.fullmatch(r"[\d.,]+", cell)
+            }
+            rows.setdefault(name.lower().replace(" ", "_"), values | {"unit": unit})
+    yield _trial("genai-perf", 1, _genai_facts(rows))

@@ -1,0 +1,82 @@
+"""A file's text as its tool printed it, whatever a terminal, a launcher or a Markdown page has done to it."""
+
+import json
+import re
+from bisect import bisect_right
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+
+from goodflops.spec import encoding
+
+# Bounded, so that no run of digits makes a pattern slow or a number infinite.
+NUMBER = r"\d{1,20}(?:\.\d{1,20})?(?:[eE][+-]?\d{1,2})?"
+_ESCAPES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|\[\d+,\d+\]<std(?:out|err)>:")
+_QUOTED = re.compile(r"(?m)^(?:> ?)+")
+_SRUN_LABEL = re.compile(r"(?m)^ {0,4}\d{1,5}: ")
+_JSON_START = re.compile(r"(?m)^[ \t]{0,16}(?=\{|\[\s*\{)")
+_MOST_BAD_JSON = 100
+_DECODER = json.JSONDecoder(strict=False)
+
+
+def _decoded(data: bytes) -> str:
+    name = encoding.from_start(data) or encoding.from_content(data)
+    # Windows' ping in Traditional Chinese.
+    if name != "utf-8" and "已傳送".encode("big5") in data:
+        name = "big5"
+    return data.decode(name, encoding.MARK_BAD_BYTES).lstrip("\ufeff")
+
+
+class Text:
+    def __init__(self, name: str, data: bytes) -> None:
+        self.name, text = name, _decoded(data)
+        text = re.sub(r"\r+\n", "\n", text) if "\r\n" in text else text if "\n" in text else text.replace("\r", "\n")
+        if "\x1b" in text or "<std" in text:
+            text = _ESCAPES.sub("", text)
+        if "\n>" in text:
+            text = _QUOTED.sub("", text)
+        if len(_SRUN_LABEL.findall(text, 0, 5000)) > 2:
+            text = _SRUN_LABEL.sub("", text)
+        self.text = text.replace("\xa0", " ").replace("\u3000", " ")
+
+    @cached_property
+    def lines(self) -> list[str]:
+        return self.text.split("\n")
+
+    @cached_property
+    def _line_ends(self) -> list[int]:
+        return [found.start() for found in re.finditer("\n", self.text)]
+
+    def line_at(self, offset: int) -> int:
+        return bisect_right(self._line_ends, offset - 1) + 1 if offset else 1
+
+    def documents(self) -> Iterator[tuple[Any, int]]:
+        """Each JSON value that begins a line, with that line."""
+        at, failures = 0, 0
+        while failures < _MOST_BAD_JSON and "{" in self.text and (found := _JSON_START.search(self.text, at)):
+            try:
+                value, at = _DECODER.raw_decode(self.text, found.end())
+            except (ValueError, RecursionError):
+                at, failures = found.end() + 1, failures + 1
+            else:
+                yield value, self.line_at(found.end())
+
+    def parts(self, start: re.Pattern[str]) -> Iterator[tuple[str, int]]:
+        """The text from each match to the next, with its offset; or all of it, if there is none."""
+        edges = [found.start() for found in start.finditer(self.text)] or [0]
+        for begin, end in zip(edges, [*edges[1:], len(self.text)], strict=True):
+            yield self.text[begin:end], begin
+
+
+def first(pattern: str, text: str) -> str | None:
+    found = re.search(pattern, text)
+    return found[1] if found else None
+
+
+def number(pattern: str, text: str) -> float | None:
+    found = first(pattern, text)
+    return None if found is None else float(found)
+
+
+def agree(printed: float, expected: float, share: float, slack: float = 0) -> bool:
+    return abs(printed - expected) <= share * expected + slack
