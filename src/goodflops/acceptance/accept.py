@@ -42,7 +42,8 @@ def accept(
 ) -> Acceptance:
     """Judge each clause of a contract by the evidence in files, folders and archives, and in a period of a ledger.
 
-    The arguments are the command's flags; `without` is a folder that is no evidence. Raises `GoodflopsError` for bad input.
+    The arguments are the command's flags; `without` is a folder that is no evidence.
+    Raises `GoodflopsError` for bad input.
     """
     terms, spec = load_contract(Path(contract)), read_cluster(cluster, overrides)
     if ledger is None and (start, end, month) != (None, None, None):

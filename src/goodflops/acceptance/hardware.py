@@ -1,4 +1,4 @@
-"""What the cluster file says of the delivered hardware: physical limits, the price of a shortfall, values to take over."""
+"""The hardware in the cluster file: physical limits, the price of a shortfall, values to take over."""
 
 import math
 import statistics
@@ -106,7 +106,7 @@ def _weakened(trainer: Trainer, resource: str, ratio: float) -> Trainer:
             ),
         )
     chip = hardware.chip
-    changes = {
+    changes: dict[str, dict[str, float | None]] = {
         "compute": {"best_matmul_tflops": hardware.best_flops("bf16") / 1e12 * ratio},
         "scale_up": {
             "scale_up_gb_per_s": chip.scale_up_gb_per_s * ratio,

@@ -65,7 +65,7 @@ def _verdict(clause: Clause, limits: tuple[float, float], result: Result) -> Ver
 
 
 def _settled(clause: Clause, rated: list[tuple[Result, Verdict]]) -> list[tuple[Result, Verdict]]:
-    """A run that proved nothing is put aside once the same hosts have a proper one. So is a worse one, if the clause says."""
+    """A run that proved nothing is put aside once its hosts have a proper one. With `repeats: best`, so is a worse."""
     proven = defaultdict(set)
     for result, verdict in rated:
         if verdict != "insufficient" and result.hosts:

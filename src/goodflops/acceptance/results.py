@@ -127,10 +127,10 @@ def results_of(clause: Clause, index: Index, nodes: set[str]) -> Found:
             hosts = () if name == "cluster.nodes" else trial.hosts
             # Each run of a serving benchmark or of a drill stands alone.
             own = trial.line if name.startswith(("inference.", "drill.", ATTESTED)) else None
-            alike[file.name, hosts, own, bool(_flaws(clause, trial)), *map(trial.conditions.get, IDENTITY)].append(
+            alike[file.name, hosts, (own, bool(_flaws(clause, trial)), *map(trial.conditions.get, IDENTITY))].append(
                 trial
             )
-    for (file_name, hosts, *_), trials in alike.items():
+    for (file_name, hosts, _), trials in alike.items():
         reading = reading_of(name, trials, clause.where.get("size"))
         trial, value, flaws = (
             reading.trial if reading else trials[0],

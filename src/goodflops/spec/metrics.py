@@ -43,7 +43,7 @@ def _family(
 
 
 def _collectives() -> dict[str, Metric]:
-    found = {}
+    found: dict[str, Metric] = {}
     for operation in (*OPERATIONS, "unknown"):
         command = f"{operation}_perf -b 1G -e 16G -f 2 -g 8"
         found |= {
@@ -66,7 +66,7 @@ def _drills() -> dict[str, Metric]:
         "cancel": "",
         **dict.fromkeys(FAULT_DRILLS, "state_verified uninterrupted"),
     }
-    found = {}
+    found: dict[str, Metric] = {}
     for drill, names in seconds.items():
         command = f"goodflops drill {drill}"
         found |= {f"drill.{drill}.{name}_time": Metric("s", "max", command, 0, False) for name in names.split()}

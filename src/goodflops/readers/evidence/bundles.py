@@ -59,7 +59,7 @@ class _Walk:
         self._root, self._argument, self._reads, self._expanded = root, argument, reads, 0
 
     def _entry(self, inner: str, stream: IO[bytes]) -> EvidenceFile:
-        digest = hashlib.file_digest(stream, "sha256").hexdigest()  # type: ignore[arg-type]
+        digest = hashlib.file_digest(stream, "sha256").hexdigest()  # type: ignore[call-overload]
         size = stream.seek(0, os.SEEK_END)
         stream.seek(0)
         return EvidenceFile(self._name(inner), self._root, inner, size, digest)

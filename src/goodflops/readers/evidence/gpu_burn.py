@@ -35,7 +35,7 @@ def read(text: Text) -> Iterator[Trial]:
         )
         if rates:
             trial.add("gpu.burn.flops_min", min(rates))
-        if not (rates and min(rates)):
+        if not min(rates, default=0):
             trial.flaw("flaw_no_work")
         if degrees := [float(one) for found in progress for one in re.findall(r"(\d{1,3}) C", found[4])]:
             trial.add("gpu.temperature_max", max(degrees))

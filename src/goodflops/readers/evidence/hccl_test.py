@@ -24,7 +24,7 @@ def read(text: Text) -> Iterator[Trial]:
         name = f"collective.{operation or 'unknown'}"
         trial = Trial("hccl_test", text.line_at(at), (f"{name}." if operation else "collective.",))
         rows = [
-            (text.line_at(at + row.start()), *map(float, row.groups()[:3]), row[4].lower())
+            (text.line_at(at + row.start()), float(row[1]), float(row[2]), float(row[3]), row[4].lower())
             for row in _ROW.finditer(part)
         ]
         is_checked = any(row[4] in ("success", "failed") for row in rows)

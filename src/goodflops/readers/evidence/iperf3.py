@@ -9,7 +9,8 @@ from goodflops.spec.evidence import Trial
 
 _START = re.compile(r"Connecting to host |Accepted connection from ")
 _SUMMARY = re.compile(
-    rf"(?m)^\s*\[ *(\w+)\] +[\d.]+-({NUMBER}) +sec +[\d.]+ \w+ +({NUMBER}) ([KMGT]?)(bits|Bytes)/sec(.*?)(sender|receiver) *$"
+    rf"(?m)^\s*\[ *(\w+)\] +[\d.]+-({NUMBER}) +sec +[\d.]+ \w+ +({NUMBER}) ([KMGT]?)(bits|Bytes)/sec"
+    r"(.*?)(sender|receiver) *$"
 )
 _GBITS = {"": 1e-9, "K": 1e-6, "M": 1e-3, "G": 1, "T": 1e3}
 _SHORT_S = 5

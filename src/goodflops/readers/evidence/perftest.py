@@ -12,7 +12,8 @@ _COLUMN = re.compile(
 )
 _ROW = re.compile(rf"[ \t]*((?:{NUMBER}[ \t]*)(?:[ \t]{NUMBER}[ \t]*){{1,15}})(?:%[ \t]*)?")
 _ERROR = re.compile(
-    r"(?m)^.*(?:Completion with error|Couldn't connect|Unable to (?:init|Connect)|Failed to (?:complete|modify|exchange)|Failed status).*$"
+    r"(?m)^.*(?:Completion with error|Couldn't connect|Unable to (?:init|Connect)"
+    r"|Failed to (?:complete|modify|exchange)|Failed status).*$"
 )
 # MB has always meant MiB here.
 _GBIT_PER_MIB = 2**20 * 8 / 1e9

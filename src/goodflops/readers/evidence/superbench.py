@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from goodflops.readers.evidence.collective_rules import operation_in, ranks_by_ratio
@@ -10,7 +10,7 @@ from goodflops.spec.evidence import Trial
 
 _COLLECTIVE = re.compile(r"([a-z_]+?)_(\d{1,15})_(busbw|algbw)")
 # By benchmark: the measure, the metric, and its unit in the metric's.
-_MEASURES = {
+_MEASURES: dict[str, Sequence[tuple[str, str, float]]] = {
     "gemm-flops": [(rf"{kind}_(tc|xdlops)(_flops)?", f"gpu.gemm.{kind}_tensor_min", 1e-3) for kind in ("fp16", "bf16")],
     "mem-bw": [(rf"{way}(_mem)?_bw", f"gpu.{way}.bandwidth_min", 1) for way in ("h2d", "d2h")],
 }
