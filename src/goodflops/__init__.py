@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from goodflops.billing.result import Billing
     from goodflops.diagnosis.diagnose import diagnose
     from goodflops.diagnosis.result import Diagnosis
+    from goodflops.drilling.drill import Drilled, drill
     from goodflops.estimate.fabric import FabricPlan, estimate_fabric
     from goodflops.estimate.inference import InferenceEstimate, estimate_infer
     from goodflops.estimate.training import TrainingEstimate, estimate_train
@@ -42,6 +43,7 @@ __all__ = [
     "Comparison",
     "Diagnosis",
     "Draft",
+    "Drilled",
     "Evidence",
     "FabricPlan",
     "GoodflopsError",
@@ -62,6 +64,7 @@ __all__ = [
     "demo",
     "diagnose",
     "draft_contract",
+    "drill",
     "estimate_fabric",
     "estimate_infer",
     "estimate_runs",
@@ -86,6 +89,8 @@ _HOMES = {
     "draft_contract": "acceptance.drafting",
     "Evidence": "acceptance.evidence",
     "evidence": "acceptance.evidence",
+    "Drilled": "drilling.drill",
+    "drill": "drilling.drill",
     "Billing": "billing.result",
     "bill": "billing.bill",
     "Diagnosis": "diagnosis.result",

@@ -11,6 +11,7 @@ from goodflops.cli import (
     bill,
     demo,
     diagnose,
+    drill,
     estimate,
     evidence,
     guard,
@@ -41,6 +42,7 @@ app.command("simulate", help=help_text("simulate"), epilog=described("simulate",
 app.command("place", help=help_text("place"), epilog=described("place", place.EXAMPLE))(place.run)
 app.command("evidence", help=help_text("evidence"), epilog=described("evidence", evidence.EXAMPLE))(evidence.run)
 app.command("accept", help=help_text("accept"), epilog=described("accept", accept.EXAMPLE))(accept.run)
+app.command("drill", help=help_text("drill"), epilog=described("drill", drill.EXAMPLE))(drill.run)
 app.command("plan", help=help_text("plan"), epilog=described("plan", plan.EXAMPLE))(plan.run)
 app.add_typer(estimate.app, name="estimate")
 app.command("init", help=help_text("init"), epilog=described("init", init.EXAMPLE))(init.run)

@@ -14,7 +14,8 @@ OPERATIONS = (
     "scatter",
 )
 ATTESTED = "attested."
-FAULT_DRILLS = ("kill_rank", "node_down", "storage", "link", "power")
+OUTAGES = ("storage", "link", "power")
+FAULT_DRILLS = ("kill_rank", "node_down", *OUTAGES)
 CONDITIONS = (
     *("ranks", "nodes", "size", "validation", "gpu", "device", "test", "path", "target", "protocol", "packets"),
     *("seconds", "streams", "rw", "block_size", "direct", "level", "precision", "model", "concurrency", "input_len"),
@@ -64,7 +65,8 @@ def _drills() -> dict[str, Metric]:
         "end_to_end": "state_verified in_ledger",
         "burst": "priority_respected quota_held",
         "cancel": "",
-        **dict.fromkeys(FAULT_DRILLS, "state_verified uninterrupted"),
+        **dict.fromkeys(FAULT_DRILLS, "state_verified"),
+        **dict.fromkeys(OUTAGES, "state_verified uninterrupted"),
     }
     found: dict[str, Metric] = {}
     for drill, names in seconds.items():

@@ -23,14 +23,15 @@ _NAMES = {
     "note": "note 备注 说明",
 }
 _ROLES = {name: role for role, names in _NAMES.items() for name in names.split()}
-_HEADER = re.compile(r"(?i)\b(?:by|witness)\b|见证人|确认人")
+_NEEDED = {"metric", "value", "by"}
+_HEADER = re.compile(r"(?i)\b(?:by|attested_?by|witness)\b|见证人|确认人")
 
 
 def _from_rows(rows: Iterator[tuple[int, Sequence[str]]]) -> Iterator[Trial]:
     roles: list[str | None] = []
     for line, cells in rows:
         named = [_ROLES.get(folded(cell)) for cell in cells]
-        if {"metric", "value", "by"} <= set(named):
+        if set(named) >= _NEEDED:
             roles = named
             continue
         row = {role: cell.strip() for role, cell in zip(roles, cells, strict=False) if role}
@@ -57,18 +58,15 @@ def is_table(text: Text) -> bool:
     )
 
 
+def _is_header(line: str, delimiter: str) -> bool:
+    return len(line) < 300 and {_ROLES.get(folded(cell.strip('"'))) for cell in line.split(delimiter)} >= _NEEDED
+
+
 def read_text(text: Text) -> Iterator[Trial]:
+    likely = [at for at, line in enumerate(text.lines) if _HEADER.search(line)]
     for delimiter in ",;\t|，":
-        start = next(
-            (
-                at
-                for at, line in enumerate(text.lines)
-                if len(line) < 300 and delimiter in line and _HEADER.search(line)
-            ),
-            None,
-        )
-        if start is not None:
-            reader = csv.reader(text.lines[start:], delimiter=delimiter)
+        if (start := next((at for at in likely if _is_header(text.lines[at], delimiter)), None)) is not None:
+            reader = csv.reader((line.replace("\r", "") for line in text.lines[start:]), delimiter=delimiter)
             yield from _from_rows((start + reader.line_num, cells) for cells in reader)
 
 

@@ -1,0 +1,93 @@
+"""Putting things back. A change is written down before it is made, so that the next run can undo a killed one's."""
+
+import json
+import os
+import shutil
+import signal
+import subprocess
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from goodflops.drilling.runner import Runner
+from goodflops.drilling.setup import Setup
+from goodflops.spec.errors import GoodflopsError, SourceDown
+from goodflops.spec.files import write_file
+from goodflops.spec.messages import Message
+
+WORK = ".work"
+
+
+class Journal:
+    def __init__(self, work: Path) -> None:
+        self.work, self.run, self._path = work, work.name, work / "journal.json"
+        self.facts: dict[str, Any] = json.loads(self._path.read_text()) if self._path.exists() else {}
+
+    def note(self, **facts: object) -> None:
+        self.facts |= facts
+        write_file(self._path, json.dumps(self.facts))
+
+
+def run_site_command(command: str, node: str, limit_s: float) -> None:
+    """The node's name goes in the environment, and so is never read as shell."""
+    try:
+        done = subprocess.run(
+            command,
+            shell=True,
+            env=os.environ | {"GOODFLOPS_NODE": node},
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=limit_s,
+            check=False,
+        )
+    except subprocess.TimeoutExpired:
+        raise SourceDown("drill_refused", command=command, reason=Message("drill_timed_out", time=limit_s)) from None
+    if done.returncode:
+        raise SourceDown(
+            "drill_refused",
+            command=command,
+            reason=done.stderr.decode(errors="replace").strip()[-200:] or str(done.returncode),
+        )
+
+
+@contextmanager
+def _undisturbed() -> Iterator[None]:
+    numbers = (
+        (signal.SIGINT, signal.SIGTERM, signal.SIGHUP) if threading.current_thread() is threading.main_thread() else ()
+    )
+    before = {number: signal.signal(number, signal.SIG_IGN) for number in numbers}
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+def restore(journal: Journal, runner: Runner, setup: Setup | None) -> list[Message]:
+    """Try every step, and return what a person must still do. Only the run's own `setup` gives a command to run."""
+    facts, left = journal.facts, []
+
+    def attempt(step: Callable[[], None], **cleared: None) -> None:
+        try:
+            step()
+            journal.note(**cleared)
+        except GoodflopsError as error:
+            left.append(Message("drill_not_restored", run=journal.run, reason=error.message))
+
+    with _undisturbed():
+        if facts.get("faulty") and setup and (mend := setup.mend):
+            attempt(lambda: run_site_command(mend, facts["faulty"], setup.limit_s), faulty=None)
+        attempt(runner.cancel_all)
+        if facts.get("down"):
+            attempt(lambda: runner.bring_back(facts["down"]), down=None)
+    return left + [Message("drill_mend_by_hand", node=facts.get("faulty"))] * bool(facts.get("faulty"))
+
+
+def close(journal: Journal, runner: Runner, setup: Setup | None) -> list[Message]:
+    left = restore(journal, runner, setup)
+    if all(one.code != "drill_not_restored" for one in left):
+        with _undisturbed():
+            shutil.rmtree(journal.work, ignore_errors=True)
+    return left
