@@ -58,7 +58,7 @@ class Draft:
         def pairs(keys: dict[str, Any]) -> list[str]:
             return [f"{key}: {json.dumps(value, ensure_ascii=False)}" for key, value in keys.items()]
 
-        lines = [f"# {Message('draft_heading').text(lang)}", *pairs(self.head), "clauses:"]
+        lines = ["# " + Message("draft_heading").text(lang), *pairs(self.head), "clauses:"]
         for name, some in self.sections.items():
             lines += ["", f"  # {Message(f'draft_section_{name}').text(lang)}"] * bool(some)
             lines += ["  - " + "\n    ".join(pairs(self._clause(one, lang))) for one in some]

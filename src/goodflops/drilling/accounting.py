@@ -40,7 +40,7 @@ def _rows(session: Session, ids: list[str], began_s: float) -> list[dict[str, st
 
 
 def account(session: Session, outcome: Outcome, began_s: float) -> None:
-    until_s, rows, trouble = time.monotonic() + min(_PATIENCE_S, session.setup.limit_s), [], None
+    until_s, rows, trouble = time.monotonic() + min(_PATIENCE_S, session.setup.limit_s), list[dict[str, str]](), None
     while len(rows) < len(outcome.job_ids) and time.monotonic() < until_s:
         time.sleep(_EVERY_S)
         try:

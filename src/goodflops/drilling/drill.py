@@ -121,7 +121,7 @@ def _perform(session: Session, name: str) -> Outcome:
         outcome.problems.append(broke.message)
         error = broke.message.text("en")
     outcome.metrics["passed"] = int(not outcome.problems)
-    document = {
+    document: dict[str, object] = {
         "hosts": setup.hosts,
         "conditions": outcome.conditions,
         "versions": {"goodflops": version("goodflops"), **outcome.versions},

@@ -1,4 +1,4 @@
-"""A training job meets a fault. The drill plays the site's restart logic: once the job has ended, it submits it again."""
+"""A training job meets a fault. Once it has ended, the drill submits it again, as the site's own logic would."""
 
 import os
 import time

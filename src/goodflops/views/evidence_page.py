@@ -3,8 +3,10 @@
 import math
 from collections.abc import Iterable
 from importlib.metadata import version
+from itertools import groupby
 
 from goodflops.acceptance.evidence import Evidence
+from goodflops.acceptance.readings import Reading
 from goodflops.spec import hostlist
 from goodflops.spec.evidence import Condition, EvidenceFile
 from goodflops.spec.formats import Language
@@ -47,23 +49,29 @@ def _conditions(conditions: dict[str, Condition]) -> str:
     )
 
 
+def _file_table(readings: list[tuple[EvidenceFile, str, Reading]], say: Phrases) -> list[Block]:
+    rows, before = [], ""
+    for _, name, (value, line, trial) in readings:
+        about = " ".join(filter(None, (nodes_text(trial.hosts), _conditions(trial.conditions))))
+        remarks = "; ".join(filter(None, (about, *map(say.of, [*trial.flaws_of(name), *trial.cautions]))))
+        rows.append(
+            [
+                name,
+                amount(value, metric_of(name, trial.unit).unit),
+                str(line),
+                "〃" if remarks and remarks == before else remarks,
+            ]
+        )
+        before = remarks
+    header = [say(code) for code in ("record_metric", "column_value", "column_line", "record_conditions")]
+    return text_table(readings[0][0].name, header, rows)
+
+
 def evidence_document(result: Evidence, lang: Language, most_rows: int) -> Document:
     say, readings = Phrases(lang, None), list(result.readings())
-    # A file has several figures.
-    most_figures = 5 * most_rows
-    figures = [
-        [
-            name,
-            amount(value, metric_of(name, trial.unit).unit),
-            f"{file.name}:{line}",
-            " ".join(filter(None, (nodes_text(trial.hosts), _conditions(trial.conditions)))),
-            "; ".join(map(say.of, [*trial.flaws_of(name), *trial.cautions])),
-        ]
-        for file, name, (value, line, trial) in readings
-    ]
-    header = [
-        say(code) for code in ("record_metric", "column_value", "column_file", "record_conditions", "record_remarks")
-    ]
+    by_file = [list(own) for _, own in groupby(readings, key=lambda one: one[0].name)]
+    tables = [block for own in by_file[:most_rows] for block in _file_table(own, say)]
+    rest = say("evidence_more_files", count=len(by_file) - most_rows) * (len(by_file) > most_rows)
     flawed = [
         [f"{file.name}:{trial.line}", trial.tool, "; ".join(say.of(flaw) for _, flaw in trial.flaws)]
         for file in result.files
@@ -85,7 +93,7 @@ def evidence_document(result: Evidence, lang: Language, most_rows: int) -> Docum
         figures=Figures([]),
         warnings=Notes(say("section_warnings"), list(map(say.of, result.warnings))),
         sections=[
-            Section(say("section_readings"), "", text_table("", header, first_rows(figures, most_figures, say))),
+            Section(say("section_readings"), rest, tables),
             Section(say("section_flawed"), "", text_table("", why, first_rows(flawed, most_rows, say))),
             unused_section(result.files, say, most_rows),
         ],

@@ -1,4 +1,4 @@
-"""The standard tools, as far as they are installed. Their output is kept as it is, below a line that names the nodes."""
+"""The standard tools, where installed. Their output is kept as it is, below a line that names the nodes."""
 
 import shlex
 import shutil
@@ -59,7 +59,8 @@ def _gpus() -> int:
 
 def on_node(post: Post) -> None:
     seconds, size = post.order["seconds"], post.order["size"]
-    fio = f"--bs=1M --direct=1 --numjobs=8 --group_reporting --size={size} --time_based --runtime={seconds} --output-format=json"
+    fio = f"--bs=1M --direct=1 --numjobs=8 --size={size} --time_based --runtime={seconds}"
+    fio += " --group_reporting --output-format=json"
     values = {
         "seconds": seconds,
         "size": size,
