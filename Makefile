@@ -36,6 +36,7 @@ benchmark: .venv/.installed-benchmark
 	$(BIN)/python benchmarks/diagnose.py
 	$(BIN)/python benchmarks/guard.py
 	$(BIN)/python benchmarks/simulate.py
+	$(BIN)/python benchmarks/accept.py
 	$(BIN)/python benchmarks/report.py
 
 # torch is pinned in pyproject.toml; what it needs depends on the machine.

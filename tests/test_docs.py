@@ -29,6 +29,7 @@ from goodflops.spec import (
     workloads,
 )
 from goodflops.spec.fields import Section
+from goodflops.spec.metrics import CONDITIONS, METRICS
 from goodflops.store.tables import TABLES
 
 OWN_PAGES = {
@@ -39,6 +40,9 @@ OWN_PAGES = {
     "guard": "guard.md",
     "simulate": "simulate.md",
     "place": "place.md",
+    "evidence": "evidence.md",
+    "accept": "accept.md",
+    "drill": "drill.md",
 }
 PAGES = {path.name: path for path in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]}
 
@@ -114,6 +118,20 @@ def test_bills_are_as_their_pages_say(files):
 
         assert [one["total"] for one in result["bills"]] == ["52250.00", "150000.00"]
         assert [key for key in result if f"`{key}`" not in text("reference.md")] == []
+
+
+def test_acceptance_is_as_its_pages_say(files):
+    contract, table = (
+        files.save(example("accept.md", "yaml"), "c.yaml"),
+        files.save(example("evidence.md", "csv"), "a.csv"),
+    )
+    judged, read = goodflops.accept(contract, table).to_dict(), goodflops.evidence(table).to_dict()
+    keys = [*judged, *judged["clauses"][0], *read, *read["metrics"][0], *goodflops.drill("nodes").to_dict()]
+    words = set(re.findall(r"\w+", text("evidence.md") + text("drill.md")))
+
+    assert [one["value"] for one in read["metrics"]] == [1, 420]
+    assert [key for key in keys if f"`{key}`" not in text("reference.md")] == []
+    assert [name for name in [*METRICS, *CONDITIONS] if not set(name.split(".")) <= words] == []
 
 
 def test_diagnose_and_guard_are_as_their_pages_say(files):
