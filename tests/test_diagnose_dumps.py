@@ -54,6 +54,15 @@ def test_recorded_nccl_jobs(case, tmp_path):
     assert verdict(folder) == truth
 
 
+@pytest.mark.parametrize("case", ["slow-dp3-tp2", "hang-cascade-dp3-tp2", "hang-wrapped-dp2-tp2"])
+def test_a_lost_dump_accuses_no_healthy_rank(case):
+    files, truth = sorted((RECORDED / case).glob("rank_*")), json.loads((RECORDED / case / "truth.json").read_text())
+
+    for lost in files:
+        found = goodflops.diagnose(*(file for file in files if file != lost)).culprit_ranks
+        assert set(found) <= set(truth["culprit_ranks"]), lost
+
+
 def test_a_rank_that_only_waits_is_cleared_in_words():
     result = goodflops.diagnose(RECORDED / "hang-cascade-dp3-tp2").to_dict()
 

@@ -15,6 +15,7 @@ from test_diagnose_logs import ALL_BUT_5, exchanges, ras
 
 import goodflops
 from goodflops.spec import limits
+from goodflops.views.diagnosis_page import diagnosis_document
 
 HUNG = Job(ranks=6, stops={3: (20, 0)})
 
@@ -184,3 +185,9 @@ def test_without_usable_files_the_answer_says_what_to_collect(tmp_path):
     result = goodflops.diagnose(tmp_path).to_dict()
 
     assert (result["verdict"], codes(result, "next_steps")) == ("unknown", ["collect_all_dumps", "collect_injob"])
+
+
+def test_a_page_needs_no_world_size(tmp_path):
+    (tmp_path / "rank_0").write_bytes(b"")
+
+    assert diagnosis_document(goodflops.diagnose(tmp_path), "en", 8).headline

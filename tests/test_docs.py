@@ -64,7 +64,9 @@ def test_links_lead_somewhere():
     for name, path in PAGES.items():
         for target, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", text(name)):
             assert (path.parent / target).exists(), (name, target)
-            assert not anchor or f"# {anchor.replace('-', ' ')}" in (path.parent / (target or name)).read_text().lower()
+            assert not anchor or re.search(
+                f"# {anchor.replace('-', '[- ]')}", (path.parent / (target or name)).read_text().lower()
+            )
 
 
 def test_the_examples_run(files, monkeypatch, capsys):

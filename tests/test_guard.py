@@ -90,6 +90,13 @@ def test_a_long_checkpoint_or_evaluation_is_no_hang(world, says):
     assert world.commands == []
 
 
+def test_having_been_busy_does_not_excuse_a_frozen_rank(world):
+    job = world.submit(says={2: {"excuse": "busy"}})
+    job.stall(world.now_s, frozen=(2,))
+
+    assert outcomes(world.wait(30)) == [("restart", "stalled")]
+
+
 @pytest.mark.parametrize(
     ("fault", "reason"),
     [

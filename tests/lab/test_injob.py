@@ -81,3 +81,12 @@ def test_the_import_loads_no_dependency():
     source = Path(goodflops.__file__).parents[1]
 
     assert subprocess.check_output([sys.executable, "-S", "-c", code], cwd=source, text=True) == "{'goodflops'}\n"
+
+
+def test_a_pause_is_published_before_its_work_can_stop_the_thread(tmp_path):
+    before = "import glob, json; injob.start('.')"
+    read = "[json.load(open(name))['state'] for name in glob.glob('**/*.progress.json', recursive=True)]"
+    during = f"time.sleep(1.5)\n        with injob.pause('saving'): print(*{read})"
+    command = [sys.executable, "-c", ALONE.format(before=before, during=during)]
+
+    assert subprocess.check_output(command, cwd=tmp_path, env=os.environ | LOOPBACK, text=True) == "paused\ntrained\n"

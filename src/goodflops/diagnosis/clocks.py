@@ -176,5 +176,10 @@ def read_clocks(job: Job, rhythm: Rhythm, pairs: dict[int, Integers]) -> Clocks:
                     islands.join(one.ranks, offsets_s)
                     longest_s = lengths_s[pair]
     offsets_s = islands.offsets_s - np.median(islands.offsets_s[list(job.ranks)])
-    is_doubtful = not blocking or longest_s > _DOUBTFUL_SHARE_OF_STEP * step_s
+    # A passage that is not short, and about as long as the offsets, has room for a straggler that looks like them.
+    has_room = (
+        longest_s > _SHORT_SHARE_OF_STEP * step_s
+        and _SHORT_SHARE_OF_STEP * step_s < np.ptp(offsets_s[list(job.ranks)]) < 2 * longest_s
+    )
+    is_doubtful = not blocking or bool(has_room) or longest_s > _DOUBTFUL_SHARE_OF_STEP * step_s
     return Clocks(offsets_s, blocking, lengths_s[blocking[0]] if blocking else None, is_doubtful)

@@ -199,6 +199,12 @@ def _missing(job: Job, rhythm: Rhythm, graph: WaitGraph, unreadable: set[int], h
     return finding
 
 
+def _doubt_the_absent(finding: Finding, job: Job, idle: set[int]) -> None:
+    """A death breaks calls. With none broken, an idle rank may have stopped, and its partner's dump be lost."""
+    finding.verdict, finding.culprits, finding.suspects = "hang", [], sorted({*job.absent, *idle})
+    finding.collect = [Message("collect_dumps", ranks=named(job.absent))]
+
+
 def find_hang(job: Job, rhythm: Rhythm, graph: WaitGraph, unreadable: set[int], has_timed_out: bool) -> Finding | None:
     waiting, awaited = graph.waiting, graph.awaited & job.ranks.keys()
     on_gpu = awaited & (graph.overtaken.keys() | graph.never_started)
@@ -216,6 +222,9 @@ def find_hang(job: Job, rhythm: Rhythm, graph: WaitGraph, unreadable: set[int], 
         finding = _undecided(job, rhythm, graph, roots)
     elif job.absent:
         finding = _missing(job, rhythm, graph, unreadable, has_timed_out)
+        idle = awaited - waiting
+        if finding and idle and job.ranks.keys() - idle <= graph.pending and not job.progress:
+            _doubt_the_absent(finding, job, idle)
     elif graph.stuck:
         finding = _all_inside(graph)
     elif job.hides_sends and job.ranks_in_calls:

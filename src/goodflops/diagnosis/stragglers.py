@@ -83,8 +83,10 @@ class _Judge:
         )
         if more > max(one.excess_share / 2, _UNEVEN / 2) and one.pattern != "intermittent":
             return Message("evidence_uneven_tensors", rank=one.rank, excess=one.excess_share, more=more)
-        if one.rank == 0 and one.pattern == "intermittent" and has_fixed_interval(steps, excess, 0):
-            return Message("evidence_uneven_rank_zero", slow=one.slow_steps, steps=one.steps)
+        # The first rank logs and saves, or as in Megatron the last.
+        is_clerk = one.rank in (0, self.job.world_size - 1)
+        if is_clerk and one.pattern == "intermittent" and has_fixed_interval(steps, excess, one.rank):
+            return Message("evidence_uneven_clerk", rank=one.rank, slow=one.slow_steps, steps=one.steps)
         return None
 
     def _is_hidden_by_gpu(self, steps: Steps, one: Straggler) -> bool:
@@ -100,7 +102,9 @@ class _Judge:
         job = self.job
         groups = [job.groups[number] for number in steps.groups[steps.ranks.index(rank)]]
         narrow = [group for group in groups if len(group.members) < job.world_size]
-        return bool(job.absent) and any(group.is_listed and set(group.members) - job.ranks.keys() for group in narrow)
+        return bool(job.absent) and any(
+            not group.is_listed or set(group.members) - job.ranks.keys() for group in narrow
+        )
 
     def add(self, steps: Steps, excess: Floats) -> None:
         job, finding, found = self.job, self.finding, []

@@ -140,7 +140,8 @@ class _Builder:
 
     def _not_started(self, entered: list[tuple[Rank, int]]) -> list[int]:
         late = [rank for rank, place in entered if rank.calls["state"][place] < STARTED]
-        if len(late) == len(entered):
+        # Where calls block, a member may still be in one that a peer has left.
+        if self.job.calls_block or len(late) == len(entered):
             return []
         self.graph.never_started |= {rank.number for rank in late} - self.has_started
         return [rank.number for rank in late]

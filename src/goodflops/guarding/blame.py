@@ -38,6 +38,10 @@ def blame(trouble: Trouble, job: RunningJob, limits: Guard) -> Blame | None:
     culprits = [ranks[number] for number in diagnosis.culprit_ranks if number in ranks]
     living = [rank for rank in culprits if rank.rank in trouble.heard]
     excused = [rank for rank in culprits or ranks.values() if rank.excuse and rank.state in ("running", "paused")]
+    # Having been busy does not explain why a rank fell silent.
+    excused = [
+        rank for rank in excused if rank.excuse != "busy" or rank.state == "paused" or rank.rank in trouble.heard
+    ]
     # A rank may have nothing to do while others save.
     excused += [rank for rank in ranks.values() if living and (rank.state == "paused" or rank.excuse == "checkpoint")]
     is_mismatch = diagnosis.verdict == "mismatch" and not diagnosis.finding.has_run_on

@@ -97,7 +97,7 @@ class Monitor:
             with quietly():
                 has_ended = self._look(has_ended)
             rest_s = min(max(_LOOK_EVERY_S, (time.thread_time() - used_s) / _MOST_SHARE), 4 * _LOOK_EVERY_S)
-            # A pause is looked at soon, in case that its work keeps this thread from running.
+            # A pause is looked at soon, so that a short one stays out of the rhythm.
             self._is_ending.wait(rest_s / 2)
             self.pauses.has_begun.wait(rest_s / 2)
             self.pauses.has_begun.clear()

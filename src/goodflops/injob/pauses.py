@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 
 CHECKPOINT = "checkpoint"
 
@@ -14,6 +14,8 @@ class Pauses:
     def __init__(self) -> None:
         self._open: dict[object, str] = {}
         self.has_begun = threading.Event()
+        # Called by the thread that pauses, whose work may keep every other from running.
+        self.announce: Callable[[], None] | None = None
         # When the last checkpoint that ended well began.
         self.checkpoint_began_s: float | None = None
 
@@ -26,6 +28,9 @@ class Pauses:
         key, began_s = object(), time.monotonic()
         self._open[key] = name = (isinstance(reason, str) and reason[:100]) or "pause"
         self.has_begun.set()
+        if self.announce:
+            with suppress(Exception):
+                self.announce()
         try:
             yield
             if name.lower() == CHECKPOINT:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 import signal
+import threading
 import time
 from contextlib import suppress
 
@@ -20,6 +21,7 @@ _WRITES_PER_S = 500
 _SILENCE_TO_EXPLAIN_S = 1.0
 # Until the rhythm is known, and in a marked pause, a dump waits this much longer.
 _LONG_SILENCE_S = 60
+_LONGEST_WAIT_S = 2
 _SAMPLE_EVERY_S = 60
 _ADVANCES_AFTER_CHECKPOINT = 2
 
@@ -48,6 +50,12 @@ class Rank:
         for stale in ("rank_", "cpu_rank_"):
             with suppress(OSError):
                 (place.folder / "dumps" / f"{stale}{recorder.rank}").unlink()
+        self._writing, self._published, self._pid = threading.Lock(), "", os.getpid()
+        pauses.announce = self._announce_pause
+
+    def _announce_pause(self) -> None:
+        if self._published == "running" and self._pid == os.getpid():
+            self._publish("running")
 
     def look(self, checkpoint_signal: int | None) -> None:
         now_s, rhythm, reason = time.monotonic(), self._rhythm, self._pauses.reason
@@ -69,8 +77,8 @@ class Rank:
         is_asked = is_due and self._answer()
         if is_stall or is_asked or rhythm.is_slower > was_slower:
             self._dump()
-        if is_due or is_stall or (reason and not had_excuse and self._next_write_s - now_s > 1):
-            self._publish("paused" if reason else "running")
+        if is_due or is_stall:
+            self._publish("running")
         if rhythm.patience_s and now_s >= self._next_sample_s:
             self._sample_waits()
 
@@ -120,6 +128,17 @@ class Rank:
         self._dumped_s = time.time()
 
     def _publish(self, state: str, error: str | None = None) -> None:
+        if not self._writing.acquire(timeout=_LONGEST_WAIT_S):
+            return
+        try:
+            if state == "running" and (reason := self._pauses.reason):
+                state, self._excuse = "paused", reason
+            self._published = state
+            self._write(state, error)
+        finally:
+            self._writing.release()
+
+    def _write(self, state: str, error: str | None) -> None:
         recorder, place, rhythm, now_s = self._recorder, self._place, self._rhythm, time.time()
         self._next_write_s = time.monotonic() + heartbeat_s(recorder.world_size)
         progress = {

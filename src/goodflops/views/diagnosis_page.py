@@ -109,7 +109,7 @@ def diagnosis_document(result: Diagnosis, lang: Language, most_rows: int) -> Doc
         Section(say("section_waits"), say("lead_waits"), _waits(result, say, most_rows)),
         Section(say("section_steps"), say("lead_steps"), _steps(result, say, most_rows)),
     ]
-    facts = [say("subtitle_ranks", count=result.world_size)] * bool(result.world_size) + [result.backend or ""]
+    facts = [say("subtitle_ranks", count=result.world_size) if result.world_size else "", result.backend or ""]
     facts += [say(f"used_{name}", count=count) for name, count in result.sources.items()]
     return Document(
         lang=lang,
