@@ -115,7 +115,7 @@ def test_a_cpu_result_is_never_a_gpu_metric(read):
     "table",
     [
         "metric,value,unit,by\nsupply,120,kW,the site\n",
-        "| metric | value | by |\n|---|---|---|\n| supply | 120 kW | the site |\n",
+        "| metric | value | by |\n|---|---|---|\n| **supply** | 120 kW. | the site |\n",
         "项目\t结果\t见证人\r\nsupply\t１２０ kW\t机房\r\n".encode("gbk"),
     ],
 )

@@ -76,7 +76,7 @@ def parse_quantity(text: str) -> Quantity:
     >>> [parse_quantity(text) for text in ("228 GB/s", "0.1%", "1.5万 IOPS", "100k IOPS", "是")]  # doctest: +ELLIPSIS
     [Quantity(value=228.0, unit='GB/s'), Quantity(value=0.1, unit='%'), Quantity(value=15000.0, ...), ...]
     """
-    text = unicodedata.normalize("NFKC", text).strip()
+    text = unicodedata.normalize("NFKC", text).strip().rstrip(".。")
     if text.lower() in _YES_NO:
         return Quantity(_YES_NO[text.lower()], "count")
     if not (found := _QUANTITY.fullmatch(text)):

@@ -7,7 +7,9 @@ from goodflops.acceptance.judging import Judged
 from goodflops.acceptance.pairs import PairFindings
 from goodflops.acceptance.result import Acceptance
 from goodflops.spec import formats
+from goodflops.spec.contract import Clause
 from goodflops.spec.formats import Language
+from goodflops.spec.metrics import ATTESTED
 from goodflops.views.document import Block, Cell, Document, Figure, Figures, Notes, Section, Table
 from goodflops.views.evidence_page import amount, first_rows, nodes_text, text_table, unused_section
 from goodflops.views.phrases import UNKNOWN, Phrases, decimal_cell, share_cell
@@ -21,13 +23,22 @@ def _header(say: Phrases, *names: str) -> list[str]:
     return [say(f"record_{name}") for name in names]
 
 
+def _shown(value: float | None, clause: Clause, say: Phrases) -> str:
+    is_a_question = (
+        clause.limits == (1, 1) and clause.unit == "count" and clause.metric.startswith((ATTESTED, "drill."))
+    )
+    return (
+        say("drill_yes" if value else "drill_no") if is_a_question and value in (0, 1) else amount(value, clause.unit)
+    )
+
+
 def _required(judged: Judged, say: Phrases) -> str:
     clause, scope = judged.clause, judged.scope
     low, high = clause.limits
     signs = [("=", low)] if low == high else [("≥", low), ("≤", high)]
     parts = [
         f"{clause.metric} "
-        + ", ".join(f"{sign} {amount(limit, clause.unit)}" for sign, limit in signs if math.isfinite(limit))
+        + ", ".join(f"{sign} {_shown(limit, clause, say)}" for sign, limit in signs if math.isfinite(limit))
     ]
     if scope.kind == "nodes":
         parts.append(say("record_every_node" if scope.share == 1 else "record_scope_nodes", share=scope.share))
@@ -47,7 +58,7 @@ def _clause_row(judged: Judged, say: Phrases, is_record: bool) -> list[Cell]:
         Cell(" ".join(filter(None, (clause.id, clause.title)))),
         Cell(verdict if clause.mandatory else say("record_advisory", verdict=verdict), colour=_COLOURS[judged.verdict]),
         Cell(_required(judged, say)),
-        Cell(amount(judged.value, clause.unit)),
+        Cell(_shown(judged.value, clause, say)),
         *[Cell(f"{deciding.file}:{deciding.line}" if deciding else UNKNOWN)] * is_record,
     ]
 
@@ -168,7 +179,13 @@ def record_document(result: Acceptance, lang: Language, most_rows: int, is_recor
             Figure(say(f"record_{verdict}"), str(len(some)), say("record_of_advisory", count=advisory) * bool(advisory))
         )
     header = _header(say, "clause", "verdict", "required", "measured", *["where"] * is_record)
-    clauses = Table("", header, [_clause_row(one, say, is_record) for one in result.clauses], text_columns=(0, 1, 2, 4))
+    clauses = Table(
+        "",
+        header,
+        [_clause_row(one, say, is_record) for one in result.clauses],
+        text_columns=(0, 1, 2, 4),
+        is_sortable=False,
+    )
     measured: list[Block] = [Notes("", [f"--set {one}" for one in result.measured])] if result.measured else []
     return Document(
         lang=lang,

@@ -34,10 +34,10 @@ def _from_rows(rows: Iterator[tuple[int, Sequence[str]]]) -> Iterator[Trial]:
         if set(named) >= _NEEDED:
             roles = named
             continue
-        row = {role: cell.strip() for role, cell in zip(roles, cells, strict=False) if role}
+        row = {role: cell.strip().strip("*`") for role, cell in zip(roles, cells, strict=False) if role}
         if not row.get("metric", "").strip(":- ") or "value" not in row:
             continue
-        name = ATTESTED + row["metric"].strip("`").removeprefix(ATTESTED)
+        name = ATTESTED + row["metric"].removeprefix(ATTESTED)
         trial = Trial("attestation", line, (name,))
         try:
             trial.hosts = tuple(hostlist.expand(row["hosts"])) if row.get("hosts") else ()
