@@ -18,7 +18,6 @@ class Venue:
     chip_id: str | None
     chip: Chip | None
     node_gpus: int
-    most_gpus: float
     # Data moves for nothing within one.
     site: tuple[str, str | None]
 
@@ -42,9 +41,8 @@ def venues_of(cluster: Cluster) -> dict[str, Venue]:
         {pool: Place(pool=pool) for pool in cluster.pools if pool not in named} | cluster.places
     ).items():
         pool = cluster.pools.get(place.pool or "")
-        most_gpus = min(place.most_gpus or math.inf, pool.final_gpus if pool else math.inf)
         site = ("site", cluster.site_name(place.pool)) if place.pool else ("place", name)
         venues[name] = Venue(
-            name, place, *chip_named(cluster, (pool or place).gpu), (pool or place).gpus_per_node, most_gpus, site
+            name, place, *chip_named(cluster, (pool or place).gpu), (pool or place).gpus_per_node, site
         )
     return venues

@@ -1,28 +1,34 @@
 """What rules a place out. What it does not state, it does not meet."""
 
-import re
+import operator
 from collections.abc import Iterator
 
 from goodflops.placing.catalogue import Venue
 from goodflops.spec.messages import Message
-from goodflops.spec.places import REDUNDANCIES, Task
+from goodflops.spec.places import REDUNDANCIES, Software, Task, software_of
 
-_VERSIONED = re.compile(r"(.+?)\s*(>=|==|=|[ -])\s*(\d+(?:\.\d+)*)")
-
-
-def _parts(text: str) -> tuple[str, str, tuple[int, ...]]:
-    found = _VERSIONED.fullmatch(text.lower())
-    return (found[1], found[2], tuple(map(int, found[3].split(".")))) if found else (text.lower(), "", ())
+_ORDERS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 
 
-def has_software(wanted: str, offered: tuple[str, ...]) -> bool:
+def _meets(own: tuple[int, ...], wanted: Software) -> bool:
+    if wanted.sign not in _ORDERS:
+        return (own + (0,) * len(wanted.version) * bool(own))[: len(wanted.version)] == wanted.version
+    return bool(own) and _ORDERS[wanted.sign](own + (0,) * len(wanted.version), wanted.version + (0,) * len(own))
+
+
+def missing_software(wanted: tuple[str, ...], offered: tuple[str, ...]) -> list[str]:
+    """One version must meet all that is asked of its package.
+
+    >>> missing_software(("cuda 12", "cuda<13", "nccl>=2", "rocm"), ("CUDA 12.4", "nccl"))
+    ['nccl>=2', 'rocm']
     """
-    >>> [has_software(one, ("CUDA 12.4", "nccl")) for one in ("cuda", "cuda 12", "cuda>=12.10", "nccl>=2", "rocm")]
-    [True, True, False, False, False]
-    """
-    name, sign, version = _parts(wanted)
-    own = [own for other, _, own in map(_parts, offered) if other == name]
-    return any(one + (0,) * len(version) >= version if sign == ">=" else one[: len(version)] == version for one in own)
+    asked = {text: software_of(text) for text in wanted}
+    met = {
+        own.name
+        for own in map(software_of, offered)
+        if all(_meets(own.version, one) for one in asked.values() if one.name == own.name)
+    }
+    return [text for text, one in asked.items() if one.name not in met]
 
 
 def _is_within(region: str, allowed: tuple[str, ...]) -> bool:
@@ -37,7 +43,7 @@ def unmet(task: Task, venue: Venue) -> Iterator[Message]:
         yield Message(
             "unmet_memory", needed=task.memory_gb, has=f"{venue.chip.memory_gb:g} GB" if venue.chip else unstated
         )
-    if missing := [name for name in task.software if not has_software(name, terms.software)]:
+    if missing := missing_software(task.software, terms.software):
         yield Message("unmet_software", names=missing)
     if task.regions and not (terms.region and _is_within(terms.region, task.regions)):
         yield Message("unmet_residency", regions=task.regions, has=terms.region or unstated)
@@ -55,5 +61,5 @@ def unmet(task: Task, venue: Venue) -> Iterator[Message]:
             needed=task.power_redundancy.upper(),
             has=(terms.power_redundancy or "").upper() or unstated,
         )
-    if nodes * each > venue.most_gpus:
-        yield Message("unmet_quota", needed=nodes * each, has=venue.most_gpus)
+    if terms.most_gpus and nodes * each > terms.most_gpus:
+        yield Message("unmet_quota", needed=nodes * each, has=terms.most_gpus)

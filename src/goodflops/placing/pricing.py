@@ -44,23 +44,35 @@ def _transfers(task: Task, venue: Venue, home: Venue | None, checkpoints: int) -
 
 
 def _rates(venue: Venue, cluster: Cluster, zone: ZoneInfo, from_s: float, to_s: float) -> tuple[Floats, Floats]:
-    """Return the moments at which a GPU-hour's cost changes, and between them its two parts: the rest, and power."""
+    """Return the moments of change, and between them a GPU-hour's cost without power, its power, and the GPUs there."""
     price, pool = venue.terms.price_per_gpu_hour, venue.terms.pool
     if pool is None:
-        return np.array([from_s, to_s]), np.array([[without_vat(price or 0, cluster.tax.vat_on_rent), 0]])
+        return np.array([from_s, to_s]), np.array([[without_vat(price or 0, cluster.tax.vat_on_rent), 0, math.inf]])
     if price is None and not cluster.pools[pool].has_price:
         raise GoodflopsError("unmet_price")
-    model, rates = CostModel(cluster, zone, is_dated=True), []
+    model, rates = CostModel(cluster, zone, is_dated=True), list[list[float]]()
     held = [one for _, one in fleet.batch_capacities(cluster, zone, True) if one.pool == pool]
-    edges_s = sorted({from_s, to_s, *model.changes_s(from_s, to_s)})
+    sizes_s = [moment_s for one in held for moment_s in (one.start_s, one.end_s) if from_s < moment_s < to_s]
+    edges_s = sorted({from_s, to_s, *sizes_s, *model.changes_s(from_s, to_s)})
     for moment_s in edges_s[:-1]:
-        cost, gpus = model.hourly(moment_s)[pool], sum(one.gpus for one in held if one.holds_at(moment_s))
-        if not gpus:
-            raise GoodflopsError("unmet_in_service")
+        if not (gpus := sum(one.gpus for one in held if one.holds_at(moment_s))):
+            rates.append([0, 0, 0])
+            continue
+        cost = model.hourly(moment_s)[pool]
         power = cost.standing["power"] / gpus * (price is None) + cost.per_allocated_gpu["power"]
         whole = sum(cost.standing.values()) / gpus + sum(cost.per_allocated_gpu.values())
-        rates.append([whole - power if price is None else price, power])
+        rates.append([whole - power if price is None else price, power, gpus])
     return np.array(edges_s), np.array(rates)
+
+
+def _with_room(starts_s: Floats, run_s: float, gpus: int, edges_s: Floats, sizes: Floats) -> Floats:
+    """Return the starts from which the pool is large enough until the job's end."""
+    short_s = np.append(0, np.cumsum((sizes < gpus) * np.diff(edges_s)))
+    has_room = np.interp(starts_s + run_s, edges_s, short_s) - np.interp(starts_s, edges_s, short_s) < 1e-3
+    if not has_room.any():
+        has = float(sizes[edges_s[:-1] < starts_s[0] + run_s].min())
+        raise GoodflopsError("unmet_size", needed=gpus, has=has) if has else GoodflopsError("unmet_in_service")
+    return starts_s[has_room]
 
 
 def best_option(
@@ -83,7 +95,8 @@ def best_option(
     edges_s, rates = _rates(venue, cluster, times.zone, first_s, last_s + run_s)
     # The cost is linear in the start between the moments at which the job's start or end meets a change.
     starts_s = np.unique(np.concatenate([edges_s, edges_s - run_s]).clip(first_s, last_s))
-    so_far = np.vstack([[0, 0], np.cumsum(rates * np.diff(edges_s)[:, None] / 3600, 0)])
+    starts_s = _with_room(starts_s, run_s, gpus, edges_s, rates[:, 2])
+    so_far = np.vstack([[0, 0], np.cumsum(rates[:, :2] * np.diff(edges_s)[:, None] / 3600, 0)])
     held, power = (
         gpus * (np.interp(starts_s + run_s, edges_s, one) - np.interp(starts_s, edges_s, one)) for one in so_far.T
     )

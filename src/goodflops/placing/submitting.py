@@ -12,7 +12,7 @@ from typing import Any
 
 from goodflops.connectors import slurm_jobs
 from goodflops.connectors.kubernetes_kubectl import Kubectl
-from goodflops.placing.catalogue import Venue
+from goodflops.placing.catalogue import Venue, venues_of
 from goodflops.placing.result import Option
 from goodflops.spec.chips import kubernetes_resource
 from goodflops.spec.cluster import Cluster
@@ -31,10 +31,27 @@ class Submission:
     make: Callable[[], str]
 
 
+def _destination(venue: Venue) -> tuple[str | None, ...] | None:
+    """What decides a job's nodes. A Slurm account does not."""
+    if (target := venue.terms.submit) is None:
+        return None
+    kind, _, name = target.scheduler.partition(":")
+    more = () if kind == "slurm" else (target.account, kubernetes_resource(venue.chip_id))
+    return kind, name, target.queue, *more
+
+
 def submission(task: Task, folder: Path, venue: Venue, option: Option, cluster: Cluster, now_s: float) -> Submission:
     """Raises an error for what is missing. `folder` is the job file's."""
     if (target := venue.terms.submit) is None:
         raise GoodflopsError("place_without_scheduler", place=venue.name)
+    if twins := [
+        name
+        for name, other in venues_of(cluster).items()
+        if _destination(other) == _destination(venue)
+        and name != venue.name
+        and not (venue.terms.pool and other.terms.pool == venue.terms.pool)
+    ]:
+        raise GoodflopsError("place_not_pinned", place=venue.name, others=twins)
     limit_s = (
         3600 * sum(option.hours[key] for key in ("work", "checkpoints", "rework")) * _LIMIT_FACTOR + _LIMIT_EXTRA_S
     )

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from fnmatch import fnmatchcase
 from itertools import count
 from typing import NamedTuple
@@ -26,6 +27,8 @@ class _Treatment(NamedTuple):
     account: int
     # Of the pool that the durations hold for.
     speed: float
+    # In the cluster as it is.
+    did_checkpoint: bool
 
 
 def class_names(cluster: Cluster) -> list[str]:
@@ -40,6 +43,12 @@ def _picks(job_class: JobClass, kind: Kind, gpus: float) -> bool:
         and (job_class.least_gpus or 0) <= gpus <= (job_class.most_gpus or math.inf)
         and all(not some or any(name == one or fnmatchcase(name or "", one) for one in some) for some, name in asked)
     )
+
+
+def _class_of(cluster: Cluster, kind: Kind, gpus: float) -> tuple[str, JobClass]:
+    classes = cluster.simulation.classes
+    name = kind.job_class or next((name for name, one in classes.items() if _picks(one, kind, gpus)), OTHER_CLASS)
+    return name, classes.get(name) or JobClass()
 
 
 class Arrivals:
@@ -71,10 +80,7 @@ class Arrivals:
 
     def _treat(self, kind: Kind, gpus: float) -> _Treatment:
         rules, reliability, base = self._cluster.simulation, self._cluster.reliability, self._base
-        name = kind.job_class or next(
-            (name for name, one in rules.classes.items() if _picks(one, kind, gpus)), OTHER_CLASS
-        )
-        job_class = rules.classes.get(name) or JobClass()
+        name, job_class = _class_of(self._cluster, kind, gpus)
         habits = Habits(
             class_names(self._cluster).index(name),
             job_class.preemptible,
@@ -87,19 +93,27 @@ class Arrivals:
         lane = self._lane(
             self._engine.quotas.tenants.get(kind.account, 0), job_class.pools or kind.pools, job_class.priority
         )
-        usual = base.simulation.classes.get(name) or JobClass()
+        usual = _class_of(base, kind, gpus)[1]
         timed_on = (kind.pools if len(kind.pools) == 1 else usual.pools or kind.pools or tuple(base.pools))[0]
-        return _Treatment(job_class, habits, lane, self._accounts[kind.account], base.pools[timed_on].relative_speed)
+        speed = base.pools[timed_on].relative_speed
+        return _Treatment(job_class, habits, lane, self._accounts[kind.account], speed, usual.checkpoints)
 
-    def _without_overheads(self, duration_s: float, job_class: JobClass) -> float:
-        """A recorded run already holds the start-up and the checkpoints that the engine would add."""
-        reliability = self._base.reliability
+    def _without_overheads(self, duration_s: float, habits: Habits, did_checkpoint: bool) -> tuple[float, Habits]:
+        """A recorded run already holds the start-up and the checkpoints that the engine would add.
+
+        Return its work, and habits that cut short the start-up or the checkpoint in which it ended.
+        """
+        reliability, start_s = self._base.reliability, self._base.simulation.start_minutes * 60
         interval_s, write_s = reliability.checkpoint_interval_minutes * 60, reliability.checkpoint_write_minutes * 60
-        duration_s = max(duration_s - self._base.simulation.start_minutes * 60, 0)
-        if not (write_s and job_class.checkpoints):
-            return duration_s
-        writes = max(math.ceil(duration_s / (interval_s + write_s)) - 1, 0)
-        return min(duration_s - writes * write_s, (writes + 1) * interval_s)
+        if duration_s < start_s:
+            return 0, replace(habits, start_s=habits.start_s * duration_s / start_s)
+        if not (write_s and did_checkpoint):
+            return duration_s - start_s, habits
+        cycles = max(math.ceil((duration_s - start_s) / (interval_s + write_s)) - 1, 0)
+        rest_s = duration_s - start_s - cycles * (interval_s + write_s)
+        if rest_s > interval_s:
+            habits = replace(habits, last_write_s=habits.write_s * (rest_s - interval_s) / write_s)
+        return cycles * interval_s + min(rest_s, interval_s), habits
 
     def jobs(self) -> Iterator[Job]:
         engine, rows, rules = self._engine, self._workload.jobs, self._cluster.simulation
@@ -124,10 +138,10 @@ class Arrivals:
                 treatment = treatments.get((kind, gpus)) or treatments.setdefault(
                     (kind, gpus), self._treat(self._workload.kinds[kind], gpus)
                 )
-                job_class, habits, lane, account, speed = treatment
+                job_class, habits, lane, account, speed, did_checkpoint = treatment
                 outcome = OUTCOMES[outcome]
                 if not math.isnan(recorded_s):
-                    work_s = self._without_overheads(work_s, job_class)
+                    work_s, habits = self._without_overheads(work_s, habits, did_checkpoint)
                 elif work_s > limit_s and outcome == "completed":
                     work_s, outcome = limit_s, "timeout"
                     engine.records.count("timed_out")
@@ -148,6 +162,7 @@ class Arrivals:
 
     def _lose_patience(self, job: Job) -> None:
         if job.is_queued and not job.attempts:
+            self._engine.records.dropped.append(job.number)
             self._engine.cancel(job)
 
     def _release_s(self, job: Job, deadline_s: float) -> float:

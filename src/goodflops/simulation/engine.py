@@ -99,15 +99,22 @@ class Engine:
         self.queue.add(job, self.policy.priority(job))
 
     def why_never(self, job: Job) -> str | None:
-        for pool in job.lane.pools:
-            if job.gpus <= pool.lasting_gpus or job.habits.is_replica:
-                return "quota" if job.gpus > self.quotas.ceilings[job.lane.tenant] else None
-        if not job.lane.pools:
+        pools = job.lane.pools
+        for pool in pools:
+            for gpus, stay_s in pool.prospects:
+                if job.habits.is_replica or (
+                    job.gpus <= gpus and (stay_s == math.inf or job.unbroken_s(pool.speed) < stay_s)
+                ):
+                    return "quota" if job.gpus > self.quotas.ceilings[job.lane.tenant] else None
+        if not pools:
             return "no_pool"
-        return "withheld" if any(job.gpus <= pool.node_gpus * len(pool.names) for pool in job.lane.pools) else "size"
+        if any(job.gpus <= max(pool.prospects)[0] for pool in pools):
+            return "between_caps"
+        return "withheld" if any(job.gpus <= pool.node_gpus * len(pool.names) for pool in pools) else "size"
 
     def give_up(self, job: Job, constraint: str) -> None:
         self.records.never_run.setdefault(constraint, []).append(job.number)
+        self.records.dropped.append(job.number)
         self._close(job)
 
     def _close(self, job: Job) -> None:
@@ -210,6 +217,7 @@ class Engine:
         job.submit_s = job.queued_s = self.now_s
         if job.failures > self.terms.retries and not job.habits.is_replica:
             self.records.count("out_of_retries")
+            self.records.dropped.append(job.number)
             self._close(job)
         elif job.fruitless_attempts >= MOST_FRUITLESS_ATTEMPTS and not job.habits.is_replica:
             self.give_up(job, "no_progress")

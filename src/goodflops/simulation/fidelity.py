@@ -35,12 +35,14 @@ def _held_gpu_s(gpus: Floats, start_s: Floats, end_s: Floats, edges_s: Floats) -
     return so_far[1:] - so_far[:-1]
 
 
-def fidelity_of(played: Played, window: Window) -> Fidelity | None:
+def fidelity_of(played: Played, window: Window, has_set_end: bool) -> Fidelity | None:
+    """A window that ends with the simulation is stretched to the end of the records."""
     jobs, attempts = played.workload.jobs, played.attempts
     if jobs is None or not (is_recorded := ~np.isnan(jobs.recorded_start_s)).any():
         return None
-    edges_s, start_s = np.linspace(window.start_s, window.end_s, _STEPS + 1), jobs.recorded_start_s[is_recorded]
-    recorded = _held_gpu_s(jobs.gpus[is_recorded], start_s, start_s + jobs.duration_s[is_recorded], edges_s)
+    start_s, end_s = jobs.recorded_start_s[is_recorded], jobs.recorded_end_s[is_recorded]
+    edges_s = np.linspace(window.start_s, window.end_s if has_set_end else max(window.end_s, end_s.max()), _STEPS + 1)
+    recorded = _held_gpu_s(jobs.gpus[is_recorded], start_s, end_s, edges_s)
     is_replayed = (
         (attempts["job"] >= 0) & is_recorded[attempts["job"].clip(0).astype(np.intp)] & ~np.isnan(attempts["start_s"])
     )

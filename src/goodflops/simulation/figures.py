@@ -54,7 +54,7 @@ def _of_classes(played: Played, window: Window) -> Figures:
     if jobs is None:
         return figures
     is_in = (jobs.submit_s >= window.start_s) & (jobs.submit_s <= window.end_s)
-    has_started, waits_s = ~np.isnan(by_job["start_s"]), by_job["start_s"] - by_job["queued_s"]
+    has_started, waits_s = ~np.isnan(by_job["start_s"]), by_job["wait_s"]
     figures |= {(name,): value for name, value in wait_figures(waits_s[is_in & has_started]).items()}
     figures["delay_cost",] = 0
     for number, name in enumerate(played.classes):
@@ -67,9 +67,8 @@ def _of_classes(played: Played, window: Window) -> Figures:
         }
         found["restarts"] = int((by_job["attempts"][is_own] - 1).clip(0).sum())
         if job_class := played.cluster.simulation.classes.get(name):
-            queued_s = np.where(has_started, waits_s, by_job["end_s"] - by_job["queued_s"])
             figures["delay_cost",] += (
-                job_class.wait_cost_per_gpu_hour * float((queued_s * jobs.gpus)[is_own].sum()) / 3600
+                job_class.wait_cost_per_gpu_hour * float((waits_s * jobs.gpus)[is_own].sum()) / 3600
             )
             if job_class.deadline_hours:
                 is_late = by_job["end_s"] > jobs.submit_s + job_class.deadline_hours * 3600
@@ -83,6 +82,10 @@ def figures_of(played: Played, statement: Statement, periods: list[Period]) -> F
     figures: Figures = {("by_fate", fate): statement.by_fate.get(fate, 0) for fate in _FATES}
     figures["allocated_gpu_hours",] = statement.gpu_hours["allocated"] or 0
     figures["never_run_jobs",] = sum(map(len, played.records.never_run.values()))
+    asked_gpu_s = jobs.gpus * jobs.duration_s if (jobs := played.workload.jobs) else np.zeros(0)
+    dropped = [number for number in played.records.dropped if number >= 0]
+    figures["asked_gpu_hours",] = float(asked_gpu_s.sum()) / 3600
+    figures["dropped_gpu_hours",] = math.fsum(asked_gpu_s[dropped]) / 3600
     figures |= _of_classes(played, statement.window)
     for name, served in played.served.items():
         found = {"requests": served.requests, "missed_requests": served.missed, "most_replicas": served.most_replicas}

@@ -20,7 +20,7 @@ from goodflops.statement.node_lists import expand_node_lists
 from goodflops.statement.pools import PoolFinder
 
 _KIND = "account, user_name, partition_name, pools"
-_FLOATS = ("gpus", "arrival_s", "duration_s", "limit_s", "cancel_s", "recorded_start_s")
+_FLOATS = ("gpus", "arrival_s", "duration_s", "limit_s", "cancel_s", "recorded_start_s", "recorded_end_s")
 # A trace of arrivals has no starts to assume.
 _BESIDE_THE_POINT = ("start_assumed", "no_requeues_seen", "unit_assumed")
 
@@ -111,5 +111,6 @@ def _jobs(context: Context, name: str) -> tuple[Jobs, list[Kind]]:
         outcomes=columns["outcome"],
         cancel_s=columns["cancel_s"],
         recorded_start_s=columns["recorded_start_s"],
+        recorded_end_s=columns["recorded_end_s"],
     )
     return jobs, kinds

@@ -19,6 +19,7 @@ SELECT coalesce(job_id, raw_id, line::VARCHAR) AS name, account, user_name, part
     list_position(getvariable('outcomes'), CASE WHEN is_redrawn OR outcome IN ('unknown', 'pending') THEN 'completed' ELSE outcome END) - 1 AS outcome,
     CASE WHEN start_s IS NULL THEN end_s END AS cancel_s,
     CASE WHEN submit_s IS NOT NULL THEN start_s END AS recorded_start_s,
+    end_s AS recorded_end_s,
     is_redrawn,
     CASE WHEN pools IS NULL THEN 'no_pool'
          -- A pending array stands for many jobs, and a held job was in no queue.

@@ -34,12 +34,14 @@ class Habits:
     restart_s: float = 0
     elastic_share: float | None = None
     is_replica: bool = False
+    # Of a recorded run that ended while it wrote a checkpoint.
+    last_write_s: float = 0
 
     def wall_s(self, compute_s: float) -> float:
-        """No checkpoint follows the last stretch."""
+        """No checkpoint follows the last stretch, unless a recorded one did."""
         if not self.write_s or compute_s <= self.interval_s:
-            return compute_s
-        return compute_s + self.write_s * (math.ceil(compute_s / self.interval_s - SLACK) - 1)
+            return compute_s + self.last_write_s
+        return compute_s + self.last_write_s + self.write_s * (math.ceil(compute_s / self.interval_s - SLACK) - 1)
 
 
 @dataclass(slots=True, eq=False)
@@ -69,6 +71,12 @@ class Job:
         habits = self.habits
         needed_s = (habits.restart_s if self.attempts else habits.start_s) + habits.wall_s(self.work_s / speed)
         return max(needed_s, self.limit_s / speed)
+
+    def unbroken_s(self, speed: float) -> float:
+        """How long an attempt must last for any of its work to be kept."""
+        habits = self.habits
+        startup_s = habits.restart_s if self.attempts else habits.start_s
+        return startup_s + (self.work_s / speed if habits.interval_s == math.inf else 0)
 
 
 @dataclass(slots=True, eq=False)
@@ -116,4 +124,5 @@ class Run:
         if self.stopped_s is not None and not self.is_saved:
             return startup_s, compute_s, cycles * habits.write_s
         compute_s += min(body_s - (cycles and cycles * cycle_s), habits.interval_s)
+        compute_s = min(compute_s, self.job.work_s / self.speed)
         return startup_s, compute_s, max(now_s - self.start_s - startup_s - compute_s, 0)

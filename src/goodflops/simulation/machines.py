@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from goodflops.model import fleet
 from goodflops.simulation.engine import Engine
@@ -10,21 +11,37 @@ from goodflops.simulation.faults import Fault
 from goodflops.simulation.nodes import NodePool
 from goodflops.simulation.records import ABSENT
 from goodflops.simulation.serving import replica_range
-from goodflops.simulation.withholding import Withholding, busy_nodes_by_minute
+from goodflops.simulation.withholding import Withholding, busy_nodes_by_minute, cap_changes, longest_stay_s
 from goodflops.simulation.workload import Workload
 from goodflops.spec.cluster import Cluster
 from goodflops.spec.errors import GoodflopsError
+from goodflops.spec.site import DAY_MINUTES
 
 _USUAL_LEAF_NODES = 32
+# No job waits for nodes that come later than this after the last arrival.
+_HORIZON_S = 30 * 86400
 Node = tuple[NodePool, int]
+
+
+class Era(NamedTuple):
+    """A time in which no node joins or leaves. By pool: its nodes, and at each minute those that may be busy."""
+
+    start_s: float
+    sizes: dict[str, int]
+    allowed: dict[str, list[int] | None]
+    is_awaited: bool
 
 
 @dataclass
 class Machines:
     pools: list[NodePool] = field(default_factory=list)
     # The nodes that are not there all along: from when, and until when.
-    stays: list[tuple[Node, float, float]] = field(default_factory=list)
-    allowed: dict[str, list[int] | None] = field(default_factory=dict)
+    stays: dict[Node, tuple[float, float]] = field(default_factory=dict)
+    eras: list[Era] = field(default_factory=list)
+    # From when a node is out for good, which nobody knows ahead.
+    deaths: list[tuple[float, Node]] = field(default_factory=list)
+    # By pool: what its services hold even at night.
+    service_gpus: dict[str, int] = field(default_factory=lambda: defaultdict(int))
     replayed: list[Fault] = field(default_factory=list)
     unknown_nodes: list[str] = field(default_factory=list)
 
@@ -59,20 +76,17 @@ def machines_of(cluster: Cluster, workload: Workload) -> Machines:
                 len(machines.pools), name, names, spec.gpus_per_node, spec.relative_speed, leaves, rules.placement
             )
             machines.pools.append(pool)
-            machines.stays += [((pool, node), from_s, to_s) for node, from_s, to_s in stays]
-    sizes = {pool.name: len(pool.names) for pool in machines.pools}
+            machines.stays |= {(pool, node): (from_s, to_s) for node, from_s, to_s in stays}
+    machines.eras = _eras(cluster, machines, workload)
+    awaited = [era for era in machines.eras if era.is_awaited]
     for pool in machines.pools:
-        allowed = machines.allowed[pool.name] = busy_nodes_by_minute(cluster, pool.name, sizes)
-        if (spares := rules.spare_nodes.get(pool.name, 0)) >= len(pool.names):
-            raise cluster.placed(
-                GoodflopsError("only_spares", count=len(pool.names)), "simulation", "spare_nodes", pool.name
-            )
-        pool.lasting_gpus = pool.node_gpus * min(max(allowed or [len(pool.names)]), len(pool.names) - spares)
-        _set_services_aside(cluster, pool)
-    promised, gpus = (
-        sum(quota.gpus or 0 for quota in rules.quotas.values()),
-        sum(pool.free_gpus for pool in machines.pools),
-    )
+        if 0 < (nodes := max(era.sizes[pool.name] for era in awaited)) <= rules.spare_nodes.get(pool.name, 0):
+            raise cluster.placed(GoodflopsError("only_spares", count=nodes), "simulation", "spare_nodes", pool.name)
+        _look_ahead(cluster, machines, pool, workload.start_s, set())
+        _set_services_aside(cluster, machines, pool)
+        _look_ahead(cluster, machines, pool, workload.start_s, set())
+    promised = sum(quota.gpus or 0 for quota in rules.quotas.values())
+    gpus = max(sum(era.sizes[pool.name] * pool.node_gpus for pool in machines.pools) for era in awaited)
     unlent = sum((quota.gpus or 0) - quota.lend_gpus for quota in rules.quotas.values() if quota.lend_gpus is not None)
     # As mere limits, quotas may well add up to more than there is.
     if (promised := promised if (rules.policy or workload.usual_policy) == "kueue" else unlent) > gpus:
@@ -84,15 +98,54 @@ def machines_of(cluster: Cluster, workload: Workload) -> Machines:
     return machines
 
 
-def _set_services_aside(cluster: Cluster, pool: NodePool) -> None:
-    room_gpus = pool.lasting_gpus
+def _eras(cluster: Cluster, machines: Machines, workload: Workload) -> list[Era]:
+    moments_s = {one for stay in machines.stays.values() for one in stay if workload.start_s < one < math.inf}
+    eras = []
+    for start_s in [workload.start_s, *sorted(moments_s)]:
+        sizes = {pool.name: len(pool.names) for pool in machines.pools}
+        for (pool, _), (from_s, to_s) in machines.stays.items():
+            sizes[pool.name] -= not from_s <= start_s < to_s
+        allowed = {name: busy_nodes_by_minute(cluster, name, sizes, start_s <= workload.end_s) for name in sizes}
+        eras.append(Era(start_s, sizes, allowed, not eras or start_s <= workload.end_s + _HORIZON_S))
+    return eras
+
+
+def _look_ahead(cluster: Cluster, machines: Machines, pool: NodePool, now_s: float, dead: set[Node]) -> None:
+    """Work out what one job can get of the pool, now and later."""
+    spares, write_s = (
+        cluster.simulation.spare_nodes.get(pool.name, 0),
+        cluster.reliability.checkpoint_write_minutes * 60,
+    )
+    stays = [machines.stays.get(node, (-math.inf, math.inf)) for node in dead if node[0] is pool]
+
+    def prospects(era: Era) -> list[tuple[int, float]]:
+        # Dead nodes use up the spares first.
+        out = max(spares, sum(from_s <= era.start_s < to_s for from_s, to_s in stays))
+        nodes = era.sizes[pool.name] - out
+        allowed = era.allowed[pool.name] or [nodes]
+        return [
+            (
+                pool.node_gpus * min(most, nodes) - machines.service_gpus[pool.name],
+                longest_stay_s(allowed, most) - write_s,
+            )
+            for most in sorted(set(allowed))
+        ]
+
+    present = prospects([era for era in machines.eras if era.start_s <= now_s][-1])
+    coming = [one for era in machines.eras if era.start_s > now_s and era.is_awaited for one in prospects(era)]
+    pool.lasting_gpus, pool.prospects = max(present)[0], present + coming
+
+
+def _set_services_aside(cluster: Cluster, machines: Machines, pool: NodePool) -> None:
+    room_gpus = max(*pool.prospects, (0, 0))[0]
     for name, service in cluster.simulation.services.items():
         if service.pool in (None, pool.name):
             least, most = (replicas * service.replica_gpus for replicas in replica_range(service))
             if most > room_gpus:
                 error = GoodflopsError("service_too_large", needed=most, gpus=room_gpus, pool=pool.name)
                 raise cluster.placed(error, "simulation", "services", name)
-            room_gpus, pool.lasting_gpus = room_gpus - most, pool.lasting_gpus - least
+            room_gpus -= most
+            machines.service_gpus[pool.name] += least
 
 
 def _match_events(cluster: Cluster, machines: Machines, workload: Workload) -> None:
@@ -109,18 +162,17 @@ def _match_events(cluster: Cluster, machines: Machines, workload: Workload) -> N
     for name, start_s, end_s, cause in workload.node_events:
         if name in nodes and end_s > workload.start_s:
             machines.replayed.append(Fault(start_s, cause, nodes[name], end_s - start_s))
-            machines.stays += [(node, math.inf, start_s) for node in nodes[name] if end_s == math.inf]
+            machines.deaths += [(start_s, node) for node in nodes[name] if end_s == math.inf]
 
 
 def keep_machines(engine: Engine, machines: Machines, cluster: Cluster, workload: Workload) -> None:
     """Have nodes join and leave on their dates, and keep spares and capped nodes empty."""
-    gone: set[Node] = set()
+    dead: set[Node] = set()
 
-    def lose(node: Node) -> None:
-        pool = node[0]
-        gone.add(node)
-        left = len(pool.names) - sum(one[0] is pool for one in gone)
-        pool.lasting_gpus = min(pool.lasting_gpus, left * pool.node_gpus)
+    def review(newly_dead: list[Node]) -> None:
+        dead.update(newly_dead)
+        for pool in machines.pools:
+            _look_ahead(cluster, machines, pool, engine.now_s, dead)
         for place in reversed(range(len(engine.queue))):
             if constraint := engine.why_never(engine.queue[place]):
                 engine.give_up(engine.queue.pop(place), constraint)
@@ -133,15 +185,19 @@ def keep_machines(engine: Engine, machines: Machines, cluster: Cluster, workload
                 engine.evict(run, "requeued")
 
     write_s = cluster.reliability.checkpoint_write_minutes * 60
-    for node, from_s, to_s in machines.stays:
-        if engine.now_s < from_s < math.inf:
+    for node, (from_s, to_s) in machines.stays.items():
+        if from_s > engine.now_s:
             node[0].close(node[1], ABSENT)
             engine.at(from_s, lambda node: node[0].reopen(node[1], ABSENT), node)
         if to_s < math.inf:
-            engine.at(max(to_s, engine.now_s), lose, node)
-            if from_s < math.inf:
-                engine.at(max(to_s - write_s, engine.now_s), remove, node)
+            engine.at(max(to_s - write_s, engine.now_s), remove, node)
+    for era in machines.eras[1:]:
+        engine.at(era.start_s, review, [])
+    for time_s, node in machines.deaths:
+        engine.at(max(time_s, engine.now_s), review, [node])
     for pool in machines.pools:
-        spares, allowed = cluster.simulation.spare_nodes.get(pool.name, 0), machines.allowed[pool.name]
-        if spares or allowed:
-            Withholding(engine, pool, spares, allowed, fleet.zone_of(cluster, pool.name, workload.clock.zone), write_s)
+        spares = cluster.simulation.spare_nodes.get(pool.name, 0)
+        if spares or any(era.allowed[pool.name] for era in machines.eras):
+            days = [(era.start_s, era.allowed[pool.name] or [len(pool.names)] * DAY_MINUTES) for era in machines.eras]
+            changes = cap_changes(days, fleet.zone_of(cluster, pool.name, workload.clock.zone))
+            Withholding(engine, pool, spares, changes, write_s)

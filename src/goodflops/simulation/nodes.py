@@ -35,8 +35,10 @@ class NodePool:
         # For each closed node, why. It takes no new job, and is out of service once its last one has left.
         self.closed: dict[int, list[str]] = {}
         self.free_gpus = node_gpus * len(names)
-        # The most that one job could ever get.
+        # The most that one job could get of the nodes that are in service now.
         self.lasting_gpus = self.free_gpus
+        # What a job can hope for, now or once more nodes have come: GPUs, and how long no power cap takes them away.
+        self.prospects = [(self.free_gpus, math.inf)]
         self.slow: set[int] = set()
         # Since a forecast last looked.
         self.changed: set[int] = set()

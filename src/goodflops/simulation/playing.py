@@ -36,16 +36,17 @@ class Played:
 
     @cached_property
     def by_job(self) -> dict[str, Floats]:
-        """Each job's first start, and the rest from its last attempt; NaN for a job that has none."""
+        """Each job's first start, the sum of its waits, and the rest from its last attempt, or NaN without one."""
         attempts, jobs = self.attempts, self.workload.jobs
         is_job, size = attempts["job"] >= 0, len(jobs) if jobs else 0
         numbers = attempts["job"][is_job].astype(np.intp)
         last = np.full(size, -1)
         np.maximum.at(last, numbers, np.flatnonzero(is_job))
         found = {name: np.append(attempts[name], np.nan)[last] for name in ("class", "pool", "outcome", "end_s")}
-        for name in ("start_s", "queued_s"):
-            found[name] = np.full(size, np.nan)
-            np.fmin.at(found[name], numbers, attempts[name][is_job])
+        found["start_s"] = np.full(size, np.nan)
+        np.fmin.at(found["start_s"], numbers, attempts["start_s"][is_job])
+        waits_s = np.fmin(attempts["start_s"], attempts["end_s"]) - attempts["queued_s"]
+        found["wait_s"] = np.bincount(numbers, waits_s[is_job], size).astype(float)
         return found | {"attempts": np.bincount(numbers, ~np.isnan(attempts["start_s"][is_job]), size).astype(float)}
 
     @property

@@ -25,7 +25,7 @@ class Quotas:
         self._limits = list(self.ceilings)
         self._keeps_some = any(self._unlent)
         if self._keeps_some:
-            shared = sum(pool.lasting_gpus for pool in pools) - sum(self._unlent)
+            shared = sum(max(pool.prospects)[0] for pool in pools) - sum(self._unlent)
             self.ceilings = [min(most, shared + own) for most, own in zip(self.ceilings, self._unlent, strict=True)]
         self.used = [0.0] * len(self.nominal)
         self.used_by_lane: dict[Lane, float] = defaultdict(float)

@@ -52,6 +52,8 @@ class Records:
     outages: list[Outage] = field(default_factory=list)
     # By the constraint that stops them: the numbers of the jobs that can never run.
     never_run: dict[str, list[int]] = field(default_factory=dict)
+    # Those, and the jobs that ran out of patience or of retries.
+    dropped: list[int] = field(default_factory=list)
     counts: dict[str, int] = field(default_factory=dict)
     _cells: "array[float]" = field(default_factory=lambda: array("d"))
     _open: dict[tuple[NodePool, int], tuple[float, str]] = field(default_factory=dict)

@@ -5,8 +5,10 @@ import numpy as np
 from goodflops.simulation.fidelity import Fidelity
 from goodflops.simulation.machines import machines_of
 from goodflops.simulation.playing import Played
-from goodflops.simulation.result import NeverRun
+from goodflops.simulation.result import BASE, NeverRun
+from goodflops.spec.cluster import Cluster
 from goodflops.spec.messages import Message
+from goodflops.spec.simulation import Quota
 from goodflops.statement.result import Window
 
 _JOBS_NAMED = 100
@@ -68,5 +70,46 @@ def warnings(played: Played, window: Window, fidelity: Fidelity | None) -> list[
     accounts, used = {kind.account for kind in played.workload.kinds}, set(np.unique(attempts["class"]).tolist())
     unused = [f"quotas.{name}" for name in rules.quotas if name not in accounts]
     unused += [f"classes.{name}" for number, name in enumerate(rules.classes) if number not in used]
-    unused += ["slurm"] * bool(rules.slurm.model_fields_set and played.policy != "slurm" and not rules.scenarios)
     return found + [Message("rules_unused", names=unused)] * bool(unused)
+
+
+def _without_effect(cluster: Cluster, usual_policy: str) -> dict[str, object]:
+    """The keys that are given and that these rules never read, with their values."""
+    rules = cluster.simulation
+    policy = rules.policy or usual_policy
+    is_read = {
+        "slurm": policy == "slurm",
+        "reclaim": policy == "kueue",
+        "default_limit_hours": policy in ("easy", "slurm") or rules.shift_to != "none",
+        "green_hours": rules.shift_to == "green",
+    }
+    found = {key: getattr(rules, key) for key in is_read if key in rules.model_fields_set and not is_read[key]}
+    return found | {
+        f"quotas.{name}.shares": quota.shares
+        for name, quota in rules.quotas.items()
+        if "shares" in quota.model_fields_set and policy != "slurm"
+    }
+
+
+def ignored(variants: dict[str, Cluster], usual_policy: str, is_given: dict[str, bool]) -> list[Message]:
+    """`is_given` tells for `start` and `days` whether a trace or a flag takes their place."""
+    found = []
+    if keys := [key for key in is_given if is_given[key] and key in variants[BASE].simulation.model_fields_set]:
+        found.append(Message("span_ignored", names=[f"simulation.{key}" for key in keys]))
+    by_variant = {name: _without_effect(one, usual_policy) for name, one in variants.items()}
+    # A key of the base may be there for one of the scenarios.
+    names = [f"simulation.{key}" for key in by_variant[BASE] if all(key in own for own in by_variant.values())]
+    names += [
+        f"simulation.{key} ({name})"
+        for name, own in by_variant.items()
+        for key, value in own.items()
+        if _is_changed(key, value, variants[BASE])
+    ]
+    return found + [Message("rules_ignored", names=names)] * bool(names)
+
+
+def _is_changed(key: str, value: object, base: Cluster) -> bool:
+    rules = base.simulation
+    if not key.startswith("quotas."):
+        return bool(value != getattr(rules, key))
+    return value != rules.quotas.get(key.removeprefix("quotas.").removesuffix(".shares"), Quota()).shares

@@ -10,6 +10,8 @@ from goodflops.spec.messages import SCHEMA_VERSION, Message, plain
 from goodflops.statement.result import Statement
 
 BASE = "base"
+# Such jobs held their place in the queue, or their GPUs, until they were given up.
+_FOUND_BY_TRYING = ("no_room", "no_progress")
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,8 @@ class Scenario:
     figures: dict[tuple[str, ...], Estimate]
     # Against the base with the same seed, and so with the gains.
     changes: dict[tuple[str, ...], Estimate]
+    # Why its work is not the base's. It then has no gains.
+    unranked: Message | None = None
 
 
 @dataclass(frozen=True)
@@ -34,7 +38,8 @@ class NeverRun:
     @property
     def reason(self) -> Message:
         why = Message(f"never_{self.constraint}")
-        return Message("jobs_never_run", count=self.count, why=why, gpus=self.most_gpus, jobs=self.jobs[:4])
+        code = "jobs_given_up" if self.constraint in _FOUND_BY_TRYING else "jobs_never_run"
+        return Message(code, count=self.count, why=why, gpus=self.most_gpus, jobs=self.jobs[:4])
 
 
 @dataclass(frozen=True)
@@ -57,7 +62,7 @@ class Simulation:
     fidelity: Fidelity | None
     rejected_rows: int
     seeds: int = 1
-    # The base, and then the best first.
+    # The base, and then the best first, and the unranked last.
     scenarios: list[Scenario] = field(default_factory=list)
     skipped_what_ifs: list[str] = field(default_factory=list)
     export: Export | None = None
@@ -84,6 +89,7 @@ class Simulation:
                 {
                     "name": one.name,
                     "overrides": one.overrides,
+                    "unranked": one.unranked.to_dict(lang) if one.unranked else None,
                     **{
                         key: _nested({path: asdict(value) for path, value in getattr(one, key).items()})
                         for key in ("figures", "changes")

@@ -35,6 +35,7 @@ from goodflops.statement.result import Clock, Window
 # Fixed, so that a file without dates gives the same result on any day.
 _USUAL_START = datetime(2026, 11, 1)  # noqa: DTZ001 - local to the site
 _MOST_SEEDS = 10_000
+_SPAN_KEYS = ("start", "days")
 
 
 def simulate(
@@ -99,6 +100,9 @@ def simulate(
     def checked(name: str, more: list[str]) -> Cluster:
         try:
             _check(spec := read_cluster(cluster, [*settings, *more]), workload)
+            for key in _SPAN_KEYS:
+                if getattr(spec.simulation, key) != getattr(base.simulation, key):
+                    raise GoodflopsError("scenario_changes_window", key=f"simulation.{key}")
         except GoodflopsError as error:
             raise (error.at(error.file or name, error.line, f"scenarios.{name}") if more else error) from None
         return spec
@@ -118,6 +122,8 @@ def simulate(
     result.skipped_what_ifs = [name for name, one in levers.items() if not one]
     changes |= {name: one for name, one in levers.items() if one}
     variants |= {name: checked(name, overrides_of(one)) for name, one in levers.items() if one}
+    is_given = {"start": bool(files or ledger or start or month), "days": bool(files or ledger or end or month)}
+    result.warnings.extend(remarks.ignored(variants, workload.usual_policy, is_given))
     if changes or seeds:
         del played
         result.seeds = seeds or (USUAL_SEEDS if any(map(is_random, variants.values())) else 1)
@@ -126,10 +132,8 @@ def simulate(
         runs, kept = run_all(sweep, tasks, workers, dask, lambda share: tell("", share))
         result.statement.assumptions.extend([Message("runs_resumed", count=kept)] * bool(kept))
         tried = {name: overrides_of(one) for name, one in changes.items()}
-        result.scenarios = side_by_side(runs | {(BASE, seed): result.figures}, tried, set(levers), numbers)
-        for one in result.scenarios[1:]:
-            if (more := one.changes["never_run_jobs",].mean) > 0:
-                result.warnings.append(Message("scenario_drops_jobs", name=one.name, count=round(more, 1)))
+        result.scenarios = side_by_side(runs | {(BASE, seed): result.figures}, variants, tried, set(levers), numbers)
+        result.warnings.extend(one.unranked for one in result.scenarios if one.unranked)
     return result
 
 
@@ -170,7 +174,7 @@ def _result(played: Played, history: History, seed: int) -> Simulation:
     end_s = max(float(ends_s.max()), start_s + 1) if request.end_s is None else request.end_s
     window = Window(start_s, end_s, workload.clock, None not in (request.start_s, request.end_s))
     statement, periods = account(played, window)
-    fidelity = fidelity_of(played, window)
+    fidelity = fidelity_of(played, window, request.end_s is not None)
     statement.warnings[:0] = [*remarks.warnings(played, window, fidelity), *history.warnings]
     statement.assumptions[:0] = [*remarks.assumptions(played, seed), *history.assumptions]
     rejected = sum(file.rejected.count for file in history.files)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from itertools import chain, groupby, pairwise
 from zoneinfo import ZoneInfo
 
 from goodflops.model import calendar
@@ -13,8 +14,11 @@ from goodflops.spec.errors import GoodflopsError
 from goodflops.spec.site import DAY_MINUTES
 
 
-def busy_nodes_by_minute(cluster: Cluster, name: str, sizes: dict[str, int]) -> list[int] | None:
-    """A pool's most busy nodes at each minute of the day. A site's pools share a cap in proportion."""
+def busy_nodes_by_minute(cluster: Cluster, name: str, sizes: dict[str, int], must_fit: bool) -> list[int] | None:
+    """A pool's most busy nodes at each minute of the day. A site's pools share a cap in proportion.
+
+    `sizes` are the nodes in service. With `must_fit`, a limit below what they draw when idle is an error.
+    """
     site, site_name = cluster.site_of(name), cluster.site_name(name)
     caps = [(index, cap) for index, cap in enumerate(cluster.simulation.power_caps) if cap.site in (None, site_name)]
     pue, pools = site.pue or 1, {one: cluster.pools[one] for one in sizes if cluster.site_name(one) == site_name}
@@ -42,15 +46,27 @@ def busy_nodes_by_minute(cluster: Cluster, name: str, sizes: dict[str, int]) -> 
             GoodflopsError("needs_key", other=f"pools.{name}.node_busy_kw"), "simulation", "power_caps"
         )
     for place, kw, minutes in limits:
-        if kw < idle_kw - 1e-9:
+        if must_fit and kw < idle_kw - 1e-9:
             raise cluster.placed(GoodflopsError("cap_below_idle", idle=idle_kw * pue, cap=kw * pue), *place)
-        if pool.node_busy_kw != pool.node_idle_kw:
+        if sizes[name] and pool.node_busy_kw != pool.node_idle_kw:
+            nodes = math.floor(sizes[name] * max(kw - idle_kw, 0) / work_kw + 1e-9)
             for minute in minutes:
-                allowed[minute] = min(allowed[minute], math.floor(sizes[name] * (kw - idle_kw) / work_kw + 1e-9))
+                allowed[minute] = min(allowed[minute], nodes)
     return allowed if min(allowed) < sizes[name] else None
 
 
-def _changes(allowed: list[int], start_s: float, zone: ZoneInfo) -> Iterator[tuple[float, int]]:
+def longest_stay_s(allowed: list[int], nodes: int) -> float:
+    """How long so many nodes may be busy without a break.
+
+    >>> longest_stay_s([4, 2, 4, 4], 3), longest_stay_s([4, 2, 4, 4], 2)
+    (180, inf)
+    """
+    if nodes <= min(allowed):
+        return math.inf
+    return 60 * max(len(list(minutes)) for fits, minutes in groupby(allowed * 2, lambda most: nodes <= most) if fits)
+
+
+def _daily_changes(allowed: list[int], start_s: float, zone: ZoneInfo) -> Iterator[tuple[float, int]]:
     """From the day before the start on."""
     edges = [minute for minute in range(DAY_MINUTES) if allowed[minute] != allowed[minute - 1]]
     day = -1
@@ -59,27 +75,36 @@ def _changes(allowed: list[int], start_s: float, zone: ZoneInfo) -> Iterator[tup
         day += 1
 
 
+def cap_changes(days: list[tuple[float, list[int]]], zone: ZoneInfo) -> Iterator[tuple[float, int]]:
+    """Each moment with the busy nodes allowed from then on. `days` says from when each daily pattern holds."""
+    for (start_s, allowed), (end_s, _) in pairwise([*days, (math.inf, [])]):
+        since_s, nodes = start_s, allowed[0]
+        for time_s, next_nodes in chain(_daily_changes(allowed, start_s, zone), [(math.inf, 0)]):
+            if time_s > start_s:
+                yield since_s, nodes
+                since_s = time_s
+            if time_s >= end_s:
+                break
+            nodes = next_nodes
+
+
 class Withholding:
     """A cap is known ahead, so jobs begin to save early enough to have left when it begins."""
 
     def __init__(
-        self, engine: Engine, pool: NodePool, spares: int, allowed: list[int] | None, zone: ZoneInfo, write_s: float
+        self, engine: Engine, pool: NodePool, spares: int, changes: Iterator[tuple[float, int]], write_s: float
     ) -> None:
         self._engine, self._pool, self._spares, self._write_s = engine, pool, spares, write_s
         self._held: dict[int, str] = {}
         # The cap in force, and those about to begin.
-        self._caps = [allowed[0] if allowed else len(pool.names)]
-        self._changes = _changes(allowed or self._caps * DAY_MINUTES, engine.now_s, zone)
+        self._caps, self._changes = [next(changes)[1]], changes
         self._announce_next()
         engine.before_pass.append(self._balance)
         self._balance()
 
     def _announce_next(self) -> None:
-        for time_s, nodes in self._changes:
-            if time_s > self._engine.now_s or len(self._caps) > 1:
-                self._engine.at(max(time_s - self._write_s, self._engine.now_s), self._announce, (time_s, nodes))
-                return
-            self._caps = [nodes]
+        if change := next(self._changes, None):
+            self._engine.at(max(change[0] - self._write_s, self._engine.now_s), self._announce, change)
 
     def _announce(self, change: tuple[float, int]) -> None:
         self._caps.append(change[1])

@@ -48,6 +48,7 @@ class Jobs:
     outcomes: Integers
     cancel_s: Floats
     recorded_start_s: Floats
+    recorded_end_s: Floats
 
     def __len__(self) -> int:
         return len(self.kinds)
@@ -94,7 +95,6 @@ def with_generated(workload: Workload, cluster: Cluster, seed: int) -> Workload:
         parts.append(
             Jobs(
                 names=np.array([f"{name}-{number + 1}" for number in range(count)], object),
-                kinds=len(kinds) + random.integers(len(accounts), size=count),
                 gpus=random.choice([float(size) for size in arrivals.gpus], count, p=shares / shares.sum()),
                 submit_s=submit_s,
                 duration_s=duration_s,
@@ -102,6 +102,9 @@ def with_generated(workload: Workload, cluster: Cluster, seed: int) -> Workload:
                 outcomes=np.full(count, OUTCOME_NUMBERS["completed"]),
                 cancel_s=np.full(count, np.nan),
                 recorded_start_s=np.full(count, np.nan),
+                recorded_end_s=np.full(count, np.nan),
+                # Drawn last, so that the accounts change no job.
+                kinds=len(kinds) + random.integers(len(accounts), size=count),
             )
         )
         user, partition = (next(iter(some), None) for some in (job_class.user, job_class.partition))

@@ -1,6 +1,7 @@
 """The cluster file's `places`, and the job file that `place` finds one for."""
 
-from typing import Annotated, Self
+import re
+from typing import Annotated, NamedTuple, Self
 
 from pydantic import Field, model_validator
 
@@ -10,6 +11,18 @@ from goodflops.spec.fields import Amount, Positive, Rate, Section, Several, Size
 REDUNDANCIES = ("n", "n+1", "2n", "2n+1")
 Redundancy = Annotated[str, fields.keyword(*REDUNDANCIES)]
 Hours = Annotated[float, fields.exactly(0, 87_600)]
+_VERSIONED = re.compile(r"(.+?)\s*([<>=]=?|[ -])\s*(\d+(?:\.\d+)*)")
+
+
+class Software(NamedTuple):
+    name: str
+    sign: str = ""
+    version: tuple[int, ...] = ()
+
+
+def software_of(text: str) -> Software:
+    found = _VERSIONED.fullmatch(text.lower())
+    return Software(found[1], found[2], tuple(map(int, found[3].split(".")))) if found else Software(text.lower())
 
 
 def _scheduler(text: str) -> str:
@@ -98,6 +111,9 @@ class Task(Section):
                 refuse("either_or", key, other=other)
         if not (self.hours or self.workload):
             refuse("missing_key", "hours")
+        for text in self.software:
+            if re.search("[<>=!~,]", software_of(text).name):
+                refuse("not_a_requirement", "software", value=text)
         self.require(
             hours="gpu",
             gpu="hours",

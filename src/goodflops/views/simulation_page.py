@@ -77,6 +77,8 @@ class _Page:
             f"{self.name(one)}: {'; '.join(one.overrides)}".replace('"', "") for one in result.scenarios[1:]
         ]:
             blocks.append(Notes(say("notes_changes"), changes))
+        if unranked := [say.of(one.unranked) for one in result.scenarios if one.unranked]:
+            blocks.append(Notes(say("notes_unranked"), unranked))
         if skipped := [f"{say(f'lever_{name}')}: {say(f'lever_needs_{name}')}" for name in result.skipped_what_ifs]:
             blocks.append(Notes(say("notes_not_tried"), skipped))
         seeds = [say("lead_seeds", count=result.seeds)] * (result.seeds > 1)
@@ -126,7 +128,7 @@ class _Page:
         if len(self.result.scenarios) < 2:
             return None
         base, *others = self.result.scenarios
-        for one in others:
+        for one in (one for one in others if not one.unranked):
             gain = one.changes.get(("gain",)) or one.changes["won_back_gpu_hours",]
             if round(gain.mean, 2) > 0 and gain.is_clear:
                 amount = (
