@@ -85,6 +85,16 @@ def test_rework_is_the_expectation_under_poisson_failures(files):
     [
         ({"memory_gb": 60}, {}, {"gpu": "a100-sxm-40gb"}, "memory"),
         ({"software": "cuda>=12.2"}, {"software": "CUDA 12.10"}, {"software": "cuda 11.8"}, "software"),
+        ({"software": "cuda<13"}, {"software": "cuda 12.8"}, {"software": "cuda 13.0"}, "software"),
+        ({"software": "cuda<13"}, {"software": "cuda 12"}, {"software": "cuda"}, "software"),
+        ({"software": "cuda <= 12.4"}, {"software": "cuda 12.4.0"}, {"software": "cuda 12.4.1"}, "software"),
+        ({"software": "cuda>12"}, {"software": "cuda 12.1"}, {"software": "cuda 12.0"}, "software"),
+        (
+            {"software": ["cuda>=12", "cuda<13"]},
+            {"software": "cuda 12"},
+            {"software": ["cuda 11", "cuda 13"]},
+            "software",
+        ),
         ({"regions": "cn"}, {"region": "cn-east"}, {"region": "cnx"}, "residency"),
         ({"regions": "cn"}, {"region": "CN"}, {}, "residency"),
         ({"most_latency_ms": 20}, {"latency_ms": 20}, {"latency_ms": 21}, "latency"),
@@ -101,6 +111,41 @@ def test_each_constraint_rules_a_place_out_and_says_so(files, job, good, bad, co
 
     assert option(allowed, "cloud")
     assert [codes(one, "reasons") for one in refused["excluded"] if one["place"] == "cloud"] == [[f"unmet_{code}"]]
+
+
+@pytest.mark.parametrize(
+    ("nodes", "change", "start"),
+    [
+        (1, {"date": "2100-01-01", "add": 3}, None),
+        (1, {"date": "2099-01-02 03:00", "add": 3}, "02T03"),
+        (4, {"date": "2100-01-01", "remove": 3}, "02T00"),
+        (4, {"date": "2099-01-02 02:00", "remove": 4}, "01T22"),
+        (4, {"date": "2099-01-01 15:00", "remove": 3}, None),
+    ],
+)
+def test_a_pool_must_be_large_enough_while_the_job_runs(files, nodes, change, start):
+    result = placed(files, top={"pools": {"own": OWN | {"nodes": nodes, "changes": [change]}}})
+
+    assert [one["start"][8:13] for one in result["options"] if one["place"] == "own"] == [start] * bool(start)
+    assert [codes(one, "reasons") for one in result["excluded"]] == [["unmet_size"]] * (not start)
+
+
+@pytest.mark.parametrize(
+    ("other", "is_pinned"),
+    [
+        ({"pool": "old", "submit": "slurm:"}, False),
+        ({"pool": "old", "submit": {"scheduler": "slurm:", "account": "a"}}, False),
+        (CLOUD | {"submit": "slurm:"}, False),
+        ({"pool": "old", "submit": {"scheduler": "slurm:", "queue": "old"}}, True),
+        ({"pool": "own", "submit": "slurm:"}, True),
+    ],
+)
+def test_a_submission_must_single_out_its_place(files, other, is_pinned):
+    top = {"pools": {"own": OWN, "old": OWN}, "places": {"own": {"pool": "own", "submit": "slurm:"}, "cloud": other}}
+
+    result = placed(files, {"command": "c"}, top=top, at="own")
+
+    assert (bool(result["command"]), "own submit.queue" in str(result["assumptions"])) == (is_pinned, not is_pinned)
 
 
 def test_a_workload_takes_its_speed_and_its_memory_from_the_estimator(files):
@@ -122,6 +167,7 @@ def test_a_workload_takes_its_speed_and_its_memory_from_the_estimator(files):
     [
         ({"data_gb": 1, "data_at": "owm"}, {}, {}, "unknown_word"),
         ({"speeds": {"clod": 1}}, {}, {}, "unknown_word"),
+        ({"software": "cuda~=12"}, {}, {}, "not_a_requirement"),
         ({"data_gb": 1}, {}, {}, "needs_key"),
         ({}, {"price_per_gpu_hour": None}, {}, "needs_key"),
         ({}, {"submit": "pbs:"}, {}, "not_a_scheduler"),
@@ -154,3 +200,15 @@ def test_the_example_and_the_exit_status(tmp_path, lang):
 
     assert (fine.exit_code, nowhere.exit_code) == (0, 1)
     assert "sbatch --job-name=fine-tune --partition=train --nodes=8 --gres=gpu:8" in fine.stdout
+
+
+def test_the_examples_supplier_takes_the_job_only_once_it_has_the_data(files):
+    folder = ROOT / "examples" / "place"
+    moved = files.save((folder / "job.yaml").read_text().replace("data_at: hefei", "data_at: supplier"), "job.yaml")
+
+    before, after = (
+        goodflops.place(job, cluster=folder / "cluster.yaml", at="supplier", now=True)
+        for job in (folder / "job.yaml", moved)
+    )
+
+    assert (before.command, "kubectl" in after.command) == (None, True)

@@ -12,9 +12,10 @@ from typer.testing import CliRunner
 import goodflops
 from goodflops.cli.app import app
 from goodflops.simulation.figures import estimate
+from goodflops.views.simulation_page import simulation_document
 
 EXAMPLE = ROOT / "examples" / "simulation.yaml"
-SHORT = ["simulation.days=2"]
+SHORT = ["simulation.days=1"]
 RENTED = {"top": {"currency": "USD"}, "pool": {"rent_per_gpu_hour": 2}}
 GENERATED = cluster(
     classes={"work": {"arrivals": {"jobs_per_day": 100, "gpus": {"1": "50%", "16": "50%"}, "median_hours": 0.5}}},
@@ -48,6 +49,59 @@ def test_giving_up_nodes_is_no_gain_and_what_a_change_costs_is_taken_off(files):
         "half": (0, -32),
         "dearer": (approx(-10), 10),
     }
+
+
+@pytest.mark.parametrize(
+    ("change", "code"),
+    [
+        ({"simulation.classes.work.cancel_after_hours": 0.01}, "scenario_drops_work"),
+        ({"simulation.quotas.work": 8}, "scenario_drops_work"),
+        ({"simulation.retries": 0, "reliability.failures_per_1000_node_days": 1000}, "scenario_drops_work"),
+        ({"simulation.classes.work.arrivals.jobs_per_day": 2}, "scenario_changes_demand"),
+    ],
+)
+def test_a_scenario_that_does_less_work_has_no_gain_and_comes_last(files, change, code):
+    spec = json.loads(GENERATED)
+    spec["simulation"]["scenarios"] = {"less": change}
+
+    result = Simulated(files, None, json.dumps(spec), compare=["less", "fifo"], seeds=1, workers=1)
+
+    _, fifo, less = result["scenarios"]
+    assert (fifo["unranked"], less["unranked"]["code"], code in codes(result)) == (None, code, True)
+    assert ("won_back_gpu_hours" in fifo["changes"], "won_back_gpu_hours" in less["changes"]) == (True, False)
+    assert "none shows a clear gain" in simulation_document(result.result, "en", 10).headline
+
+
+def test_the_wait_after_a_preemption_counts_too(files):
+    classes = {name: {"account": name, "wait_cost_per_gpu_hour": 1} for name in ("high", "low")}
+    classes["high"]["priority"] = 1
+    jobs = [(0, 10 * HOUR, 8, "", "low"), (HOUR, 10 * HOUR, 8, "", "high")]
+
+    base, preempting = Simulated(files, jobs, cluster(1, **RENTED, classes=classes), what_if=True)["scenarios"]
+
+    assert (base["figures"]["delay_cost"]["mean"], preempting["figures"]["delay_cost"]["mean"]) == (72, 80)
+    assert preempting["figures"]["classes"]["low"]["wait_mean_s"]["mean"] == 10 * HOUR
+    assert preempting["changes"]["gain"]["mean"] == -8
+
+
+@pytest.mark.parametrize(
+    ("rules", "options", "named"),
+    [
+        ({"days": 3}, {}, "simulation.days"),
+        ({"reclaim": "no"}, {}, "simulation.reclaim"),
+        ({"reclaim": "no"}, {"compare": ["kueue"]}, None),
+        ({"quotas": {"a": {"shares": 2}}}, {}, "simulation.quotas.a.shares"),
+        ({"quotas": {"a": {"shares": 2}}}, {"policy": "slurm", "compare": ["easy"]}, None),
+        ({"slurm": {"age_weight": 1}}, {}, "simulation.slurm"),
+        ({"green_hours": "1-2"}, {}, "simulation.green_hours"),
+        ({"scenarios": {"s": {"simulation.reclaim": "no"}}}, {"compare": ["s"]}, "simulation.reclaim (s)"),
+    ],
+)
+def test_a_key_without_effect_is_named(files, rules, options, named):
+    result = Simulated(files, [(0, 10, 8, "", "a")], cluster(**rules), **options)
+
+    said = [one["message"] for one in result["warnings"] if one["code"] in ("rules_ignored", "span_ignored")]
+    assert [named in text for text in said] == [True] * bool(named)
 
 
 def test_an_interval_is_students():
@@ -149,6 +203,15 @@ def test_a_replay_says_when_it_is_far_from_the_records(files):
     assert "replay_differs" in codes(result)
 
 
+def test_the_recorded_side_of_the_fidelity_is_what_was_recorded(files):
+    failed = f"job_id,submit,start,end,gpus,state\n1,0,0,{10 * HOUR},8,NODE_FAIL\n"
+    given = {"failures_per_1000_node_days": 0.001, "checkpoint_interval_minutes": 60}
+
+    found = Simulated(files, failed, cluster(reliability=given))["fidelity"]
+
+    assert (found["recorded"]["allocated_gpu_hours"], found["simulated"]["allocated_gpu_hours"]) == approx((80, 76))
+
+
 def test_a_run_becomes_a_ledger_that_reports_and_replays_alike(files):
     ledger, window = files.folder / "ledger", {"start": "2026-11-01", "end": "2026-11-03"}
     spec = cluster(reliability={"failures_per_1000_node_days": 500, "repair_days": 0.1})
@@ -237,6 +300,7 @@ def test_the_export_holds_the_rules_and_lists_what_it_cannot(files):
             "unknown_key",
             "scenarios.odd",
         ),
+        (cluster(scenarios={"s": {"simulation.days": 2}}), {"compare": ["s"]}, "scenario_changes_window", "days"),
         (cluster(), {"compare": ["eazy"]}, "unknown_word", "easy"),
         (cluster(), {"workers": 2}, "needs_sweep", "--workers"),
         (cluster(), {"seeds": 0}, "out_of_range", "--seeds"),

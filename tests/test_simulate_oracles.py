@@ -65,9 +65,9 @@ def test_the_mean_wait_is_that_of_an_m_m_c_queue(files):
     tail = load**servers / math.factorial(servers) / (1 - load / servers)
     erlang_c = tail / (tail + sum(load**n / math.factorial(n) for n in range(servers)))
 
-    result = Simulated(files, jobs, cluster(1, servers), policy="fifo")
+    waits_s = played(files, jobs, cluster(1, servers, policy="fifo")).by_job["wait_s"]
 
-    assert 10 * result["classes"]["other"]["wait_mean_s"] == approx(erlang_c * mean_s / (servers - load), rel=0.05)
+    assert 10 * waits_s.mean() == approx(erlang_c * mean_s / (servers - load), rel=0.05)
 
 
 def test_one_long_job_keeps_the_time_that_the_exact_formula_gives(files):

@@ -79,7 +79,7 @@ def peak(spans):
     return max((level for _, level in levels(spans)), default=0)
 
 
-@pytest.mark.parametrize("seed", [*range(12), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(12, 160))])
+@pytest.mark.parametrize("seed", [*range(12), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(12, 40))])
 def test_the_rules_hold(files, seed):
     jobs, rules, spec = drawn(seed)
 

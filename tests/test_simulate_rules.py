@@ -138,6 +138,14 @@ def test_preemption_takes_no_more_than_it_needs(files, policy, checkpoints, star
     assert result["by_fate"]["lost"] * HOUR == approx(24 * lost_s)
 
 
+def test_no_small_job_joins_a_card_that_is_being_cleared(files):
+    jobs = [(0, 100, 0.5), (10, 10, 1, "", "a"), (10, 100, 0.5)]
+
+    result = Simulated(files, jobs, cluster(1, 1, classes=HIGH, preemption="yes"), policy="fifo")
+
+    assert (result.starts, result.ends) == ([0, 10, 20], [110, 20, 120])
+
+
 def test_a_fault_costs_the_unsaved_work_the_hang_and_the_restart(files):
     given = {
         "checkpoint_interval_minutes": 54,
@@ -290,14 +298,27 @@ def test_jobs_are_cancelled_as_recorded_or_when_their_patience_ends(files):
     )
 
 
-def test_a_replay_adds_no_checkpoints_to_those_that_were_recorded(files):
-    recorded = f"job_id,submit,start,end,gpus,state\n1,0,0,{3 * HOUR + 600},8,completed\n"
+@pytest.mark.parametrize(("minutes", "writing"), [(1, 0), (191, 15), (179, 12), (182, 15)])
+def test_a_replay_keeps_a_runs_length_wherever_in_its_cycle_it_ended(files, minutes, writing):
+    recorded = f"job_id,submit,start,end,gpus,state\n1,0,0,{60 * minutes},8,completed\n"
+    given = {"checkpoint_interval_minutes": 55, "checkpoint_write_minutes": 5}
 
-    result = Simulated(
-        files, recorded, cluster(reliability={"checkpoint_interval_minutes": 55, "checkpoint_write_minutes": 5})
-    )
+    result = Simulated(files, recorded, cluster(reliability=given, start_minutes=2))
 
-    assert (result.ends, result.hours("stalled", "checkpoint")) == ([3 * HOUR + 600], approx(2))
+    assert (result.ends, result.hours("stalled", "checkpoint")) == ([60 * minutes], approx(8 * writing / 60))
+
+
+@pytest.mark.parametrize(
+    "change", [{"simulation.classes.a.checkpoints": "no"}, {"reliability.checkpoint_write_minutes": 0}]
+)
+def test_a_scenario_without_checkpoints_saves_their_time(files, change):
+    recorded = f"job_id,submit,start,end,gpus,state\n1,0,0,{10 * HOUR},8,completed\n"
+    given = {"checkpoint_interval_minutes": 30, "checkpoint_write_minutes": 10}
+    spec = cluster(reliability=given, classes={"a": {"priority": 0}}, scenarios={"none": change})
+
+    result = Simulated(files, recorded, spec, scenario="none")
+
+    assert (allocated(result), result["fidelity"]["recorded"]["allocated_gpu_hours"]) == approx((60, 80))
 
 
 def test_nodes_come_and_go_on_their_dates(files):
@@ -309,6 +330,59 @@ def test_nodes_come_and_go_on_their_dates(files):
 
     assert hours_in(result.starts) == [2, 4, 4, None]
     assert (allocated(result), "over_capacity" in codes(result)) == (48, False)
+
+
+@pytest.mark.parametrize(("date", "ends"), [("2028-06-01", [10] * 4), ("2026-11-01 05:00", [10, 15, 20, 25])])
+def test_nodes_draw_power_only_once_they_have_come(files, date, ends):
+    """Four busy nodes take the whole cap. Twelve idle ones leave enough for one to work."""
+    pool = {"node_idle_kw": 2, "node_busy_kw": 8, "changes": [{"date": date, "add": 8}]}
+
+    result = Simulated(files, on_the_day(*[(0, 10, 8)] * 4), cluster(pool=pool, power_caps=[{"kw": 32}]))
+
+    assert (hours_in(result.starts), sorted(hours_in(result.ends))) == ([0] * 4, ends)
+
+
+def test_nodes_that_have_left_give_their_power_back(files):
+    pool = {"node_idle_kw": 2, "node_busy_kw": 8, "changes": [{"date": "2026-11-01 05:00", "remove": 8}]}
+    jobs = on_the_day((0, 1, 32), (0, 1, 8))
+
+    result = Simulated(files, jobs, cluster(12, pool=pool, power_caps=[{"kw": 32}]), policy="fifo")
+
+    assert hours_in(result.starts) == [5, 0]
+
+
+@pytest.mark.parametrize("policy", ["fifo", "easy", "slurm", "kueue"])
+@pytest.mark.parametrize(
+    ("nodes", "change", "spares", "start"),
+    [
+        (4, {"date": "2026-11-01 01:00", "remove": 1}, 1, None),
+        (2, {"date": "2028-06-01", "add": 8}, 0, None),
+        (2, {"date": "2026-11-02", "add": 8}, 0, 24),
+    ],
+)
+def test_a_job_too_large_for_the_nodes_in_service_blocks_nothing(files, policy, nodes, change, spares, start):
+    spec = cluster(nodes, pool={"changes": [change]}, spare_nodes={"main": spares})
+
+    result = Simulated(files, on_the_day((0, 0.5, 8), (2, 1, 24), (3, 1, 8)), spec, policy=policy)
+
+    assert hours_in(result.starts) == [0, start, 3]
+    assert [one["constraint"] for one in result["never_run"]] == ["withheld"] * (start is None)
+
+
+def test_a_node_that_is_down_for_good_uses_up_a_spare(files):
+    spec, down = cluster(NAMED, spare_nodes={"main": 1}), events(("n1", 1, None, "DOWN"))
+
+    assert hours_in(Simulated(files, on_the_day((0, 0.5, 8), (2, 1, 24)), spec, down).starts) == [0, 2]
+
+
+@pytest.mark.parametrize(("hours", "ends"), [(25, [None, 1]), (22, [33, 34])])
+def test_a_job_without_checkpoints_must_fit_between_two_caps(files, hours, ends):
+    spec = cluster(1, pool=POWER, classes={"all": {"checkpoints": "no"}}, power_caps=[{"kw": 1, "hours": "10-11"}])
+
+    result = Simulated(files, on_the_day((0, hours, 8), (0, 1 - 1 / HOUR, 8)), spec, policy="fifo")
+
+    assert hours_in(result.ends) == approx(ends, abs=0.001)
+    assert [one["constraint"] for one in result["never_run"]] == ["between_caps"] * (hours == 25)
 
 
 @pytest.mark.parametrize("policy", ["fifo", "easy", "slurm", "kueue"])
@@ -330,7 +404,10 @@ def test_a_job_that_can_never_run_is_reported_and_blocks_nothing(files, policy):
 def test_a_job_that_fails_before_every_checkpoint_is_given_up(files):
     spec = cluster(reliability={"failures_per_1000_node_days": 1000}, classes={"all": {"checkpoints": "no"}})
 
-    assert Simulated(files, [(0, 1000 * HOUR, 32)], spec)["never_run"][0]["constraint"] == "no_progress"
+    result = Simulated(files, [(0, 1000 * HOUR, 32)], spec)
+
+    assert result["never_run"][0]["constraint"] == "no_progress"
+    assert "may have held up others" in result["never_run"][0]["message"]
 
 
 def test_a_job_ends_at_its_time_limit(files):

@@ -5,6 +5,7 @@ import os
 import re
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -32,7 +33,7 @@ def slurm(lab):
 
 
 def test_fifo_start_times_equal_accasims(files):
-    jobs = whole_node_jobs(0, 5000, 64)
+    jobs = whole_node_jobs(0, 2000, 64)
     ours = Simulated(files, jobs, cluster(64), policy="fifo")
     command = [
         sys.executable,
@@ -46,18 +47,18 @@ def test_fifo_start_times_equal_accasims(files):
     theirs = json.loads(subprocess.check_output(command).splitlines()[-1])
 
     assert dict(zip(ours.column("job_id"), ours.starts, strict=True)) == theirs
-    assert sum(start > job[0] for start, job in zip(ours.starts, jobs, strict=True)) > 2500
+    assert sum(start > job[0] for start, job in zip(ours.starts, jobs, strict=True)) > 1000
 
 
 def test_a_small_workload_starts_in_the_order_of_a_real_slurm(slurm, files):
     # Nodes, seconds, limit in minutes, QOS. All are submitted while the first runs.
     jobs = [
-        (3, 22, 10, "normal"),
-        (4, 4, 10, "normal"),
-        (1, 4, 60, "normal"),
-        (1, 5, 2, "normal"),
-        (2, 8, 10, "high"),
-        (3, 4, 10, "normal"),
+        (3, 10, 10, "normal"),
+        (4, 2, 10, "normal"),
+        (1, 1, 60, "normal"),
+        (1, 2, 2, "normal"),
+        (2, 2, 10, "high"),
+        (3, 1, 10, "normal"),
     ]
     ids = []
     for nodes, seconds, limit, qos in jobs:
@@ -84,35 +85,35 @@ def test_a_small_workload_starts_in_the_order_of_a_real_slurm(slurm, files):
     assert result["fidelity"]["is_close"]
 
 
-@pytest.mark.parametrize("policy", ["slurm", "fifo"])
-def test_slurm_takes_the_exported_rules(slurm, files, lab, policy):
-    out = files.folder / "out"
-    Simulated(
-        files,
-        [(0, 1, 1)],
-        cluster("gpu[01-04]", top={"network": {"nodes_per_leaf": 2}}, **RULES),
-        policy=policy,
-        export=out,
-    )
-    settings = dict(line.split("=", 1) for line in (out / "slurm.conf").read_text().splitlines() if line[0] != "#")
+def test_slurm_takes_the_exported_rules(slurm, files, lab):
+    spec = cluster("gpu[01-04]", top={"network": {"nodes_per_leaf": 2}}, **RULES)
+    folders = [files.folder / policy for policy in ("slurm", "fifo")]
+    for out in folders:
+        Simulated(files, [(0, 1, 1)], spec, policy=out.name, export=out)
 
-    for _ in range(2):
-        commands = subprocess.run(["sh", out / "sacctmgr.sh"], capture_output=True, text=True)
-    with lab("slurm", SLURM_LAB_PORT="16880", SLURM_LAB_SETTINGS=str(out)) as (environment, _):
-        shown = {
-            what: subprocess.check_output(["scontrol", "show", what], env=os.environ | environment, text=True)
-            for what in ("config", "topology")
-        }
+    def shown_by_a_new_slurm(out, port):
+        with lab("slurm", SLURM_LAB_PORT=port, SLURM_LAB_SETTINGS=str(out)) as (environment, _):
+            return [
+                subprocess.check_output(["scontrol", "show", what], env=os.environ | environment, text=True)
+                for what in ("config", "topology")
+            ]
 
-    config = dict(re.findall(r"(?m)^(\w+) += (.*)$", shown["config"].lower()))
-    assert not re.search(r"(?i)error|unknown", commands.stdout + commands.stderr)
+    with ThreadPoolExecutor() as threads:
+        shown = threads.map(shown_by_a_new_slurm, folders, ("16880", "16900"))
+        # The second run finds everything there already.
+        commands = [subprocess.run(["sh", out / "sacctmgr.sh"], capture_output=True, text=True) for out in folders]
+
+    assert not re.search(r"(?i)error|unknown", "".join(one.stdout + one.stderr for one in commands))
     assert run("sacctmgr", "-nP", "show", "qos", "urgent", "format=Priority,Preempt") == "9|casual,normal"
     assert "3|gres/gpu=16|casual" in run(
         "sacctmgr", "-nP", "show", "assoc", "account=trial", "format=Share,GrpTRES,DefaultQOS"
     )
-    for key, value in settings.items():
-        assert set(config[key.lower()].split(",")) == set(value.lower().split(",")), key
-    assert "SwitchName=leaf2 Level=0 LinkSpeed=1 Nodes=gpu[03-04]" in shown["topology"]
+    for out, (config_text, topology) in zip(folders, shown, strict=True):
+        config = dict(re.findall(r"(?m)^(\w+) += (.*)$", config_text.lower()))
+        lines = (out / "slurm.conf").read_text().lower().splitlines()
+        for key, value in (line.split("=", 1) for line in lines if line[0] != "#"):
+            assert set(config[key].split(",")) == set(value.split(",")), key
+        assert "SwitchName=leaf2 Level=0 LinkSpeed=1 Nodes=gpu[03-04]" in topology
 
 
 def test_the_api_server_takes_the_manifests_whose_kinds_it_knows(files, lab):

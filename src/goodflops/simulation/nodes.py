@@ -53,6 +53,9 @@ class NodePool:
                     return most + gpus
         return most or max((card.room + SLACK for card in self._cards if card.node not in self.closed), default=0)
 
+    def room_on_cards(self) -> float:
+        return sum(card.room for card in self._cards)
+
     def card_for(self, share: float) -> Card | None:
         fitting = (card for card in self._cards if card.room + SLACK >= share and card.node not in self.closed)
         return min(fitting, key=lambda card: card.room, default=None)

@@ -60,6 +60,8 @@ class _Room:
                 )
             )
         claims = [Run(job, pool, 0, [], node, pool.free[node]) for node in chosen if pool.free[node]]
+        # No small job may join a card that is being cleared.
+        claims += [Run(job, pool, 1, [], card.node, 0, card) for card, runs in self._cards.items() if runs == card.runs]
         for claim in claims:
             pool.take(claim)
         return claims
@@ -95,7 +97,7 @@ class Preemption:
             return False
         takeable = self._takeable_gpus(job.lane)
         for pool in job.lane.pools:
-            if takeable + pool.free_gpus + SLACK >= job.gpus and (
+            if takeable + pool.free_gpus + pool.room_on_cards() + SLACK >= job.gpus and (
                 victims := self._victims(job, pool, room := _Room(pool, job))
             ):
                 engine.queue.pop(place)
