@@ -142,3 +142,24 @@ def test_the_rules_hold(files, seed):
         )
     )
     assert "over_capacity" not in [warning.code for warning in statement.warnings]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_power_cap_holds_while_nodes_come_and_go(files, seed):
+    jobs, rules, _ = drawn(seed)
+    added_h, removed_h = random.Random(seed).sample([5, 10, 13, 16, 34], 2)
+    changes = [
+        {"date": f"2026-11-{1 + hour // 24:02} {hour % 24:02}:00", key: 4}
+        for hour, key in sorted([(added_h, "add"), (removed_h, "remove")])
+    ]
+    pool = {"node_idle_kw": IDLE_KW, "node_busy_kw": BUSY_KW, "changes": changes}
+    caps = [{"kw": CAP_KW, "hours": "10-16"}]
+    spec = cluster(NODES, 8, None, pool, {"checkpoint_write_minutes": 3}, policy=rules["policy"], power_caps=caps)
+
+    attempts = played(files, jobs, spec).attempts
+
+    for hour in (hour for hour in np.arange(0, 72, 1 / 60) if 10 <= hour % 24 < 16):
+        at = NOVEMBER_S + round(hour * HOUR)
+        gpus = attempts["gpus"][(attempts["start_s"] <= at) & (at < attempts["end_s"])].sum()
+        nodes = NODES + 4 * (at >= NOVEMBER_S + added_h * HOUR) - 4 * (at >= NOVEMBER_S + removed_h * HOUR)
+        assert nodes * IDLE_KW + gpus * (BUSY_KW - IDLE_KW) / 8 <= CAP_KW

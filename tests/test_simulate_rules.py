@@ -401,6 +401,16 @@ def test_a_job_that_can_never_run_is_reported_and_blocks_nothing(files, policy):
     assert codes(result).count("jobs_never_run") == 3
 
 
+def test_a_class_whose_jobs_never_ran_is_not_called_unused(files):
+    spec = cluster(classes={"large": {"least_gpus": 33}, "nobody": {"account": "x"}})
+
+    result = Simulated(files, [(0, 10, 33), (0, 10, 8)], spec)
+
+    assert [one["message"].split(": ")[1] for one in result["warnings"] if one["code"] == "rules_unused"] == [
+        "classes.nobody."
+    ]
+
+
 def test_a_job_that_fails_before_every_checkpoint_is_given_up(files):
     spec = cluster(reliability={"failures_per_1000_node_days": 1000}, classes={"all": {"checkpoints": "no"}})
 

@@ -72,7 +72,7 @@ def _with_room(starts_s: Floats, run_s: float, gpus: int, edges_s: Floats, sizes
     if not has_room.any():
         has = float(sizes[edges_s[:-1] < starts_s[0] + run_s].min())
         raise GoodflopsError("unmet_size", needed=gpus, has=has) if has else GoodflopsError("unmet_in_service")
-    return starts_s[has_room]
+    return np.extract(has_room, starts_s)
 
 
 def best_option(

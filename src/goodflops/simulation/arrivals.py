@@ -81,6 +81,7 @@ class Arrivals:
     def _treat(self, kind: Kind, gpus: float) -> _Treatment:
         rules, reliability, base = self._cluster.simulation, self._cluster.reliability, self._base
         name, job_class = _class_of(self._cluster, kind, gpus)
+        self._engine.records.classes_met.add(name)
         habits = Habits(
             class_names(self._cluster).index(name),
             job_class.preemptible,

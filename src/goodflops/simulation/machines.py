@@ -100,7 +100,7 @@ def machines_of(cluster: Cluster, workload: Workload) -> Machines:
 
 def _eras(cluster: Cluster, machines: Machines, workload: Workload) -> list[Era]:
     moments_s = {one for stay in machines.stays.values() for one in stay if workload.start_s < one < math.inf}
-    eras = []
+    eras: list[Era] = []
     for start_s in [workload.start_s, *sorted(moments_s)]:
         sizes = {pool.name: len(pool.names) for pool in machines.pools}
         for (pool, _), (from_s, to_s) in machines.stays.items():

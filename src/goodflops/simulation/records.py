@@ -54,6 +54,7 @@ class Records:
     never_run: dict[str, list[int]] = field(default_factory=dict)
     # Those, and the jobs that ran out of patience or of retries.
     dropped: list[int] = field(default_factory=list)
+    classes_met: set[str] = field(default_factory=set)
     counts: dict[str, int] = field(default_factory=dict)
     _cells: "array[float]" = field(default_factory=lambda: array("d"))
     _open: dict[tuple[NodePool, int], tuple[float, str]] = field(default_factory=dict)

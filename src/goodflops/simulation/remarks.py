@@ -67,9 +67,9 @@ def warnings(played: Played, window: Window, fidelity: Fidelity | None) -> list[
         found.append(Message("backlog_at_end", count=int(waits_on.sum())))
     if unknown := machines_of(played.cluster, played.workload).unknown_nodes:
         found.append(Message("events_not_replayed", names=unknown))
-    accounts, used = {kind.account for kind in played.workload.kinds}, set(np.unique(attempts["class"]).tolist())
+    accounts = {kind.account for kind in played.workload.kinds}
     unused = [f"quotas.{name}" for name in rules.quotas if name not in accounts]
-    unused += [f"classes.{name}" for number, name in enumerate(rules.classes) if number not in used]
+    unused += [f"classes.{name}" for name in rules.classes if name not in played.records.classes_met]
     return found + [Message("rules_unused", names=unused)] * bool(unused)
 
 
