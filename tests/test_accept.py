@@ -269,3 +269,76 @@ def test_the_check_finds_later_changes(recorded):
         ["new.csv"],
     ]
     assert run("accept", "--check", recorded / "record").exit_code == 1
+
+
+def fio_client(host, gb_per_s, eta=0):
+    read = {"bw": 1, "bw_bytes": gb_per_s * 1e9, "iops": 1}
+    return {"jobname": "r", "groupid": 0, "hostname": host, "eta": eta, "read": read}
+
+
+def fio(*jobs):
+    return json.dumps({"fio version": "fio-3.33", "client_stats": jobs}, indent=1) + "\n"
+
+
+def first_clause(result):
+    return result["clauses"][0]["verdict"], result["clauses"][0]["failing_nodes"]
+
+
+READ = "metric: storage.read.bandwidth, at_least: 4 GB/s"
+
+
+def test_each_client_of_fio_has_its_own_rate(judge):
+    assert first_clause(judge(READ, "n[1-2]", a=fio(fio_client("n1", 5), fio_client("n2", 3)))) == ("fail", ["n2"])
+
+
+def test_only_the_last_report_of_fio_counts(judge):
+    begun, ended = fio(fio_client("n1", 9, eta=20)), fio(fio_client("n1", 5))
+
+    assert judge(READ, "n1", a=begun + ended)["clauses"][0]["value"] == 5
+    assert judge(READ, "n1", a=begun)["verdict"] == "insufficient"
+    assert judge(READ, a=ended + ended[:60])["verdict"] == "insufficient"
+
+
+def test_repeats_in_one_file_are_repeats(judge):
+    again, sweep = nccl(busbw=235) + nccl(busbw=100), nccl(busbw=235) + nccl(busbw=100, sizes=(2**20,))
+
+    assert judge(BUSBW, a=again)["verdict"] == "fail"
+    assert judge(f"{BUSBW}, repeats: best", a=again)["verdict"] == judge(BUSBW, a=sweep)["verdict"] == "pass"
+    assert judge(f"{BUSBW}, repeats: best", "n1", a=nccl(), b=nccl(wrong="3"))["verdict"] == "fail"
+
+
+def test_a_folder_of_several_nodes_credits_only_the_one_tested(tmp_path):
+    (folder := tmp_path / "n1-n3").mkdir()
+    (folder / "n2.log").write_text(perftest())
+    (tmp_path / "c.yaml").write_text("nodes: n[1-3]\nclauses: [{id: c, metric: rdma.bandwidth, at_least: 1 Gbit/s}]")
+
+    assert goodflops.accept(tmp_path / "c.yaml", folder).to_dict()["clauses"][0]["untested_nodes"] == ["n1", "n3"]
+
+
+def test_the_lines_of_a_parallel_shell_go_to_their_hosts(judge):
+    lines = zip(perftest(196).splitlines(), perftest(100).splitlines(), strict=True)
+    mixed = "".join(f"n1: {one}\nn2: {other}\n" for one, other in lines)
+    result = judge("metric: rdma.bandwidth, at_least: 190 Gbit/s", "n[1-2]", a=mixed)
+
+    assert first_clause(result) == ("fail", ["n2"])
+    assert "14" in json.dumps(result["clauses"][0]["reasons"])
+
+
+def test_a_percentile_counts_the_nodes_without_a_result(judge):
+    assert judge(f"{BUSBW}, scope: p5", "n[1-9]", a=nccl())["verdict"] == "insufficient"
+
+
+def test_names_with_addresses_and_labelled_pods(judge):
+    nodes = "cn-beijing.10.0.0.[1-2]"
+    pod = "# goodflops: hosts=cn-beijing.10.0.0.2\n" + nccl(["pod-0"])
+
+    assert judge(BUSBW, nodes, a=nccl(["cn-beijing.10.0.0.1"]))["verdict"] == "insufficient"
+    assert judge(BUSBW, nodes, a=nccl(["cn-beijing.10.0.0.1"]), b=pod)["verdict"] == "pass"
+
+
+@pytest.mark.parametrize(("slow", "convicted"), [(227.5, []), (200, ["n0"])])
+def test_a_node_just_under_the_bound_is_not_convicted(judge, slow, convicted):
+    pairs = combinations([f"n{number}" for number in range(9)], 2)
+    logs = {one + other: nccl([one, other], slow if one == "n0" else 228.5) for one, other in pairs}
+
+    assert judge(BUSBW, "n[0-8]", **logs)["pairs"]["convicted"] == convicted

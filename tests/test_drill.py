@@ -2,6 +2,7 @@
 
 import json
 import sys
+import time
 from collections import Counter
 
 import pytest
@@ -9,6 +10,7 @@ import pytest
 import goodflops
 from goodflops.drilling.benchmarks import pair_rounds
 from goodflops.drilling.setup import DRILLS
+from goodflops.drilling.undoing import run_site_command
 
 
 @pytest.mark.parametrize("count", range(2, 12))
@@ -65,3 +67,11 @@ def test_a_local_drill_is_evidence_also_when_it_breaks(tmp_path, python, verdict
         "drill_end",
     ]
     assert [path.name for path in (tmp_path / "out" / ".work").iterdir()] == ["lock"]
+
+
+def test_nothing_of_a_fault_outlives_its_time_limit(tmp_path):
+    with pytest.raises(goodflops.GoodflopsError):
+        run_site_command(f"(sleep 0.4; touch {tmp_path}/late) & wait", "n1", 0.1)
+    time.sleep(0.6)
+
+    assert list(tmp_path.iterdir()) == []

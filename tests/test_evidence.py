@@ -184,3 +184,78 @@ def test_damage_never_raises(tmp_path, source):
     result = goodflops.evidence(tmp_path).to_dict("zh")
 
     assert len(json.loads(json.dumps(result, allow_nan=False))["files"]) == len(samples)
+
+
+def iperf3(*rows):
+    lines = [f"{start}   0.00-10.00  sec  {size} GBytes  {rate} Gbits/sec      receiver" for start, size, rate in rows]
+    return "\n".join(["Connecting to host n2, port 5201", "[ ID] Interval           Transfer     Bitrate", *lines, ""])
+
+
+@pytest.mark.parametrize(
+    ("text", "value", "codes"),
+    [
+        (iperf3(("[  5]", 11.6, 10.0)), 10, []),
+        (iperf3(("[  5]", 11.6, 20.0)), 20, ["flaw_contradiction"]),
+        (iperf3(("[  5]", 11.6, 10.0), ("[  7]", 11.6, 10.0)), 10, ["flaw_cut_off"]),
+        (iperf3(("[  5]", 11.6, 10.0)) + "iperf3: interrupt - the client has terminated\n", 10, ["flaw_cut_off"]),
+        (iperf3(("[  5][TX-C]", 11.6, 10.0), ("[  7][RX-C]", 5.82, 5.00)), 5, []),
+    ],
+)
+def test_iperf3_as_text(read, text, value, codes):
+    found = read(text)["network.throughput"]
+
+    assert (found["value"], flaws(found)) == (value, codes)
+
+
+def test_fio_as_text_is_checked(read):
+    text = "r: (g=0): rw=read, bs=1M\n{}Run status group 0\n READ: bw=1024MiB/s ({}MB/s), io=10.0GiB, run=9-10000msec\n"
+
+    assert flaws(read(text.format("", 1074))["storage.read.bandwidth"]) == []
+    assert flaws(read(text.format("", 4074))["storage.read.bandwidth"]) == ["flaw_contradiction"]
+    assert flaws(read(text.format("fio: terminating on signal 2\n", 1074))["storage.read.bandwidth"]) == [
+        "flaw_cut_off"
+    ]
+
+
+def test_every_summary_of_ping_counts(read):
+    kept = "".join(text[text.index("---") :] for text in (ping(), ping(received=900)))
+
+    assert read(kept)["network.loss"]["value"] == 10
+
+
+def test_the_ranks_of_hccl_test_are_not_its_iterations(read):
+    table = (
+        f"data_size(Bytes): | aveg_time(us): | alg_bandwidth(GB/s): | check_result:\n{10**9} | 10000 | 100 | success\n"
+    )
+    command = "mpirun -n 16 \\\n  /opt/hccl_test/bin/all_reduce_test -b 1G -n 20\n"
+
+    assert read(command + table)[BUSBW]["value"] == approx(100 * 2 * 15 / 16)
+    assert BUSBW not in read("./all_reduce_test -b 1G -n 20\n" + table)
+
+
+def test_groups_within_nodes_are_no_test_of_the_fabric(read):
+    header = nccl(["n1", "n2"]).partition("#\n#   ")[0]
+    header = "\n".join(line.replace("Group  0", "Group  1") if " n2 " in line else line for line in header.split("\n"))
+    found = read(header + "#\n#   " + nccl().partition("#\n#   ")[2])[BUSBW]
+
+    assert (found["conditions"]["ranks"], found["conditions"]["nodes"], flaws(found)) == (8, 1, [])
+
+
+def test_the_console_of_genai_perf(read):
+    found = read(
+        "┃      Statistic ┃ avg ┃ p99 ┃\n│  Time To First │ 1,200.50 │ 2,400.00 │\n│     Token (ms) │ │ │\n"
+        "│ Inter Token Latency (ms) │ 9.10 │ 1,2… │\n└──┘\nRequest throughput (per sec): 4.50\n"
+    )
+
+    assert {name: one["value"] for name, one in found.items()} == {
+        "inference.ttft_avg": 1200.5,
+        "inference.ttft_p99": 2400,
+        "inference.tpot_avg": 9.1,
+        "inference.request_throughput": 4.5,
+    }
+
+
+def test_the_failed_requests_of_sglang_count(read):
+    result = {"request_throughput": 2, "total_throughput": 9, "completed": 3, "errors": ["", "", "", "refused"]}
+
+    assert read(json.dumps(result))["inference.failure_share"]["value"] == 25

@@ -10,12 +10,13 @@ from typing import TYPE_CHECKING
 
 from goodflops.acceptance import hardware
 from goodflops.acceptance.evidence import unread_warnings
+from goodflops.acceptance.hosts import settle_hosts
 from goodflops.acceptance.judging import Fleet, judge
 from goodflops.acceptance.outliers import find_outliers
 from goodflops.acceptance.pairs import find_bad_nodes
 from goodflops.acceptance.readings import host_key
 from goodflops.acceptance.result import Acceptance
-from goodflops.acceptance.results import Index, results_of, settle_hosts
+from goodflops.acceptance.results import Index, results_of
 from goodflops.estimate.request import choose_pool
 from goodflops.readers.cluster_file import read_cluster
 from goodflops.readers.evidence.bundles import read_evidence

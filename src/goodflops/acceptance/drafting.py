@@ -114,7 +114,7 @@ def _nodes(hardware: Hardware, is_nvidia: bool, published: tuple[Any, ...]) -> I
     )
     if is_nvidia:
         yield Proposal("diagnostic", "gpu.diag.failures", {"at_most": 0, "where": {"level": ">=3"}}, _NONE_ALLOWED)
-        yield Proposal("burn-in", "gpu.burn.faulty", {"at_most": 0}, _NONE_ALLOWED)
+        yield Proposal("burn-in", "gpu.burn.faulty", {"at_most": 0, "where": {"seconds": ">=600"}}, _NONE_ALLOWED)
     for name, metric, floor in zip(("host-copy", "gpu-copy"), ("h2d", "p2p"), published[1:3], strict=True):
         if floor:
             yield Proposal(
@@ -165,7 +165,7 @@ def _storage(cluster: Cluster) -> Iterator[Proposal]:
         yield Proposal(
             f"storage-{way}",
             f"storage.{way}.bandwidth",
-            _least(floor, "GB/s", where={"direct": "yes"}),
+            _least(floor, "GB/s", where={"direct": "yes", "block_size": ">=1M"}),
             Message("source_superpod"),
         )
     minutes = cluster.reliability.checkpoint_write_minutes

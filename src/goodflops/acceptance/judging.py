@@ -79,11 +79,10 @@ def _settled(clause: Clause, rated: list[tuple[Result, Verdict]]) -> list[tuple[
         )
 
     kept = [(result, verdict) for result, verdict in rated if verdict != "insufficient" or not is_made_up_for(result)]
-    return (
-        list({result.subject: (result, verdict) for result, verdict in kept}.values())[::-1]
-        if clause.repeats == "best"
-        else kept
-    )
+    if clause.repeats != "best":
+        return kept
+    # No good run undoes a wrong result.
+    return list({(one.subject, one.has_wrong_results): (one, verdict) for one, verdict in kept}.values())[::-1]
 
 
 def judge(clause: Clause, found: Found, fleet: Fleet) -> Judged:
@@ -105,7 +104,7 @@ def judge(clause: Clause, found: Found, fleet: Fleet) -> Judged:
     if scope.kind == "nodes":
         _judge_nodes(judged, fleet)
     elif scope.kind == "percentile":
-        _judge_percentile(judged, sorted(proper), limits)
+        _judge_percentile(judged, sorted(proper), limits, fleet)
     else:
         judged.verdict = worst([verdict for _, verdict in judged.results])
     _explain(judged, found, rated)
@@ -119,8 +118,11 @@ def _judge_nodes(judged: Judged, fleet: Fleet) -> None:
         for host in result.hosts or (fleet.names or [""] if fleet.count <= 1 else ()):
             if host in fleet.names or not (fleet.is_given and fleet.names):
                 of_node[host].append(verdict)
+    wrong = {
+        host for one, verdict in judged.results if one.has_wrong_results and verdict == "fail" for host in one.hosts
+    }
     verdicts = {
-        node: "pass" if judged.clause.repeats == "best" and "pass" in own else worst(own)
+        node: "pass" if judged.clause.repeats == "best" and "pass" in own and node not in wrong else worst(own)
         for node, own in of_node.items()
     }
     judged.failing_nodes = sorted(node for node, verdict in verdicts.items() if verdict == "fail" and node)
@@ -142,11 +144,17 @@ def _judge_nodes(judged: Judged, fleet: Fleet) -> None:
     judged.cautions += [Message("nodes_from_evidence", count=count)] * (not fleet.is_given)
 
 
-def _judge_percentile(judged: Judged, values: list[float], limits: tuple[float, float]) -> None:
+def _judge_percentile(judged: Judged, values: list[float], limits: tuple[float, float], fleet: Fleet) -> None:
     if not values:
         return
-    unknown = len(judged.results) - len(values)
-    rank = max(math.ceil(judged.scope.share * len(judged.results) - _HAIR), 1) - 1
+    untested = 0
+    if fleet.is_given and metric_of(judged.clause.metric).is_of_nodes:
+        tested = {host for result, _ in judged.results for host in result.hosts}
+        untested = max(fleet.count - len(tested) - sum(not result.hosts for result, _ in judged.results), 0)
+        judged.untested_nodes = sorted(fleet.names - tested) if untested else []
+        judged.reasons += [Message("reason_untested", count=untested)] * bool(untested)
+    unknown = len(judged.results) - len(values) + untested
+    rank = max(math.ceil(judged.scope.share * (len(values) + unknown) - _HAIR), 1) - 1
     low, high = ([-math.inf] * unknown + values)[rank], (values + [math.inf] * unknown)[rank]
     judged.value = values[max(math.ceil(judged.scope.share * len(values) - _HAIR), 1) - 1]
     if (

@@ -12,6 +12,7 @@ from goodflops.spec.metrics import metric_of
 Pair = tuple[str, str]
 _OF_LINKS = ("collective.", "rdma.", "network.", "cpu.all_reduce")
 _SLOW_SHARE = 0.5
+_WEAK_SHARE = 0.05
 _PARTNERS_TO_CONVICT = 2
 # With more of the pairs under the contract's floor than this, and no node always, the fault is the fabric's.
 _SCATTERED_SHARE = 0.25
@@ -67,6 +68,20 @@ def _partners(pairs: set[Pair]) -> dict[str, set[str]]:
     return partners
 
 
+def _weak_nodes(clauses: list[Judged]) -> set[str]:
+    """Where all pairs lie near a clause's bound, chance alone puts some node under it with every partner."""
+    weak = set()
+    for one in clauses:
+        sign, best = metric_of(one.clause.metric).better, dict[str, float]()
+        for result, verdict in one.results:
+            if len(result.hosts) == 2 and result.value is not None and verdict != "insufficient":
+                value = result.value * (sign or (1 if one.clause.at_least else -1))
+                best |= {node: max(value, best.get(node, value)) for node in result.hosts}
+        usual = statistics.median(best.values()) if best else 0
+        weak |= {node for node, value in best.items() if value < usual - _WEAK_SHARE * abs(usual)}
+    return weak
+
+
 def find_bad_nodes(files: list[EvidenceFile], clauses: list[Judged]) -> PairFindings | None:
     worked, bad = _outcomes(files)
     if not (tested := worked | bad):
@@ -81,12 +96,14 @@ def find_bad_nodes(files: list[EvidenceFile], clauses: list[Judged]) -> PairFind
     is_scattered = len(short) > max(_SCATTERED_SHARE * len(tested), 2) and (
         len(short) == len(tested) or all(node in all_pass for node in _partners(short))
     )
+    weak = _weak_nodes(clauses)
+    surely_bad = _partners(bad | {pair for pair in short if not weak.isdisjoint(pair)})
     bad |= set() if is_scattered else short
     good, bad_with = _partners(worked - bad), _partners(bad)
     found = PairFindings(len(tested), sorted(bad), is_scattered=is_scattered)
     found.convicted = sorted(
         node
-        for node, others in bad_with.items()
+        for node, others in surely_bad.items()
         if node not in good and sum(other in good for other in others) >= _PARTNERS_TO_CONVICT
     )
     unexplained = _partners({pair for pair in bad if set(found.convicted).isdisjoint(pair)})

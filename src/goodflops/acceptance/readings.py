@@ -16,7 +16,8 @@ class Reading(NamedTuple):
 
 
 def host_key(host: str) -> str:
-    return host if host.replace(".", "").isdecimal() else host.lower().partition(".")[0]
+    """Without its domain. An address, and a name such as cn-beijing.10.0.0.5, has none."""
+    return host.lower() if host.rpartition(".")[2].isdecimal() else host.lower().partition(".")[0]
 
 
 def _combined(name: str, figures: Sequence[tuple[Figure, Trial]]) -> Reading | None:

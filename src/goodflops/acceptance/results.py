@@ -1,17 +1,16 @@
 """The results that one clause is judged by: one for each file, set of hosts and kind of run."""
 
-import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 
-from goodflops.acceptance.readings import host_key, reading_of
+from goodflops.acceptance.readings import reading_of
 from goodflops.spec.contract import Clause
 from goodflops.spec.errors import GoodflopsError
 from goodflops.spec.evidence import Condition, EvidenceFile, Trial
 from goodflops.spec.messages import Message
-from goodflops.spec.metrics import ATTESTED
+from goodflops.spec.metrics import ATTESTED, metric_of
 from goodflops.spec.quantities import Quantity
 
 # Runs that differ in these are of different things, and a good one does not make up for a bad one.
@@ -27,8 +26,8 @@ IDENTITY = (
     "request_rate",
     "precision",
 )
-# These may be alike on like nodes to the last byte.
-_WITHOUT_NOISE = ("nvidia-smi topo", "dcgmi diag", "attestation", "npu-smi", "ipmitool", "redfish")
+# A repeat need not agree in these.
+_LENGTHS = ("seconds", "packets")
 _OF_ANY_COLLECTIVE = ("collective.failed", "collective.wrong", "collective.ranks")
 
 
@@ -54,21 +53,6 @@ class Found:
     results: list[Result] = field(default_factory=list)
     # How many runs of this metric each condition ruled out.
     excluded: Counter[str] = field(default_factory=Counter)
-
-
-def settle_hosts(files: list[EvidenceFile], nodes: set[str]) -> None:
-    """A run that names no host has those of the delivered nodes that its path names, unless it is a copy."""
-    first_hosts: dict[str, tuple[tuple[str, ...], str]] = {}
-    for file in files:
-        words = re.findall(r"[^\W_]+|[_-]", file.name.lower()) if nodes and file.trials else []
-        starts = [at for at, word in enumerate(words) if word not in "_-"]
-        spans = ("".join(words[start : end + 1]) for at, start in enumerate(starts) for end in starts[at : at + 8])
-        named = tuple(dict.fromkeys(span for span in spans if span in nodes))
-        hosts, original = first_hosts.setdefault(file.sha256, (named, file.name))
-        for trial in file.trials:
-            if not trial.hosts and named and hosts and hosts != named and trial.tool not in _WITHOUT_NOISE:
-                trial.flaw("flaw_copy", file=original)
-            trial.hosts = tuple(sorted(set(map(host_key, trial.hosts)) or named))
 
 
 class Index:
@@ -117,6 +101,21 @@ def _excluding(clause: Clause, file: EvidenceFile, trial: Trial) -> str | None:
     return None
 
 
+def _without_repeats(clause: Clause, trials: list[Trial]) -> list[Trial]:
+    """Runs over other sizes or settings add to each other. Of those that do the same again, one counts."""
+    if len(trials) == 1 or metric_of(clause.metric).across == "sum":
+        return trials
+    kinds, (low, high) = defaultdict(list), clause.limits
+    for trial in trials:
+        if reading := reading_of(clause.metric, [trial], clause.where.get("size")):
+            sizes = frozenset(figure.size for figures in trial.figures.values() for figure in figures)
+            settings = frozenset(pair for pair in trial.conditions.items() if pair[0] not in _LENGTHS)
+            margin = min(reading.value - low, high - reading.value)
+            kinds[() if clause.unit == "count" else (sizes, settings)].append((margin, trial))
+    choose = max if clause.repeats == "best" else min
+    return [choose(rated, key=lambda pair: pair[0])[1] for rated in kinds.values()]
+
+
 def results_of(clause: Clause, index: Index, nodes: set[str]) -> Found:
     found, alike, name = Found(), defaultdict(list), clause.metric
     for file, trial in index.about(name):
@@ -131,7 +130,7 @@ def results_of(clause: Clause, index: Index, nodes: set[str]) -> Found:
                 trial
             )
     for (file_name, hosts, _), trials in alike.items():
-        reading = reading_of(name, trials, clause.where.get("size"))
+        reading = reading_of(name, _without_repeats(clause, trials), clause.where.get("size"))
         trial, value, flaws = (
             reading.trial if reading else trials[0],
             reading and reading.value,

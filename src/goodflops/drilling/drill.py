@@ -140,7 +140,7 @@ def _perform(session: Session, name: str) -> Outcome:
 def _apply(setup: Setup, result: Drilled, trail: Path, tell: Callable[[Message], None]) -> None:
     for path in sorted((setup.out / undoing.WORK).glob("drill-*/journal.json")):
         old = undoing.Journal(path.parent)
-        left = undoing.close(old, _runner(setup, old.run, old.facts["via"], old.facts["queue"]), None)
+        left = undoing.close(old, _runner(setup, old.run, old.facts["via"], old.facts["queue"]), None, trail)
         result.warnings += [Message("drill_leftover", run=old.run), *left]
     run = f"drill-{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
     journal, runner = undoing.Journal(setup.out / undoing.WORK / run), _runner(setup, run, setup.via, setup.queue)
@@ -152,11 +152,11 @@ def _apply(setup: Setup, result: Drilled, trail: Path, tell: Callable[[Message],
         for name in setup.drills:
             tell(Message("drill_begins", name=name))
             result.outcomes.append(_perform(session, name))
-            if undoing.restore(journal, runner, setup):
+            if undoing.restore(journal, runner, setup, trail):
                 break
         is_complete = True
     finally:
-        left = undoing.close(journal, runner, setup)
+        left = undoing.close(journal, runner, setup, trail)
         for message in left * (not is_complete):
             tell(message)
         session.audit("drill_end", is_complete=is_complete, is_restored=not left)

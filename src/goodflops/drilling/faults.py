@@ -104,10 +104,12 @@ def _outage(training: _Training, job: Job) -> None:
     saved_s = job.events("saved")[0]["seen_s"]
     fault_s = session.wait(lambda: job.events("step", after_s=saved_s), job)[-1]["seen_s"]
     _switch(training, True)
+    began_s = time.monotonic()
     time.sleep(setup.seconds)
     _switch(training, False)
     job.events()
-    mended_s, outcome.conditions["seconds"] = time.monotonic(), setup.seconds
+    mended_s = time.monotonic()
+    outcome.conditions["seconds"] = round(mended_s - began_s, 1)
     sign = "saved" if outcome.name == "storage" else "step"
     session.wait(lambda: job.events(sign, after_s=mended_s) or session.has_ended(job))
     alive = job.events(sign, after_s=mended_s)

@@ -5,9 +5,10 @@ import os
 import shutil
 import signal
 import subprocess
+import tempfile
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from goodflops.drilling.setup import Setup
 from goodflops.spec.errors import GoodflopsError, SourceDown
 from goodflops.spec.files import write_file
 from goodflops.spec.messages import Message
+from goodflops.store.audit import record
 
 WORK = ".work"
 
@@ -32,24 +34,31 @@ class Journal:
 
 def run_site_command(command: str, node: str, limit_s: float) -> None:
     """The node's name goes in the environment, and so is never read as shell."""
-    try:
-        done = subprocess.run(
+    # A pipe would stay open in whatever the command leaves running.
+    with tempfile.TemporaryFile() as output:
+        process = subprocess.Popen(
             command,
             shell=True,
             env=os.environ | {"GOODFLOPS_NODE": node},
             stdin=subprocess.DEVNULL,
-            capture_output=True,
-            timeout=limit_s,
-            check=False,
+            stdout=output,
+            stderr=output,
+            start_new_session=True,
         )
-    except subprocess.TimeoutExpired:
-        raise SourceDown("drill_refused", command=command, reason=Message("drill_timed_out", time=limit_s)) from None
-    if done.returncode:
-        raise SourceDown(
-            "drill_refused",
-            command=command,
-            reason=done.stderr.decode(errors="replace").strip()[-200:] or str(done.returncode),
-        )
+        try:
+            process.wait(limit_s)
+        except subprocess.TimeoutExpired:
+            reason = Message("drill_timed_out", time=limit_s)
+            raise SourceDown("drill_refused", command=command, reason=reason) from None
+        finally:
+            # Or the rest of a fault could strike after the mend.
+            if process.poll() is None:
+                os.killpg(process.pid, signal.SIGKILL)
+                process.wait()
+        if process.returncode:
+            output.seek(0)
+            said = output.read().decode(errors="replace").strip()[-200:]
+            raise SourceDown("drill_refused", command=command, reason=said or str(process.returncode))
 
 
 @contextmanager
@@ -65,7 +74,7 @@ def _undisturbed() -> Iterator[None]:
             signal.signal(number, handler)
 
 
-def restore(journal: Journal, runner: Runner, setup: Setup | None) -> list[Message]:
+def restore(journal: Journal, runner: Runner, setup: Setup | None, trail: Path) -> list[Message]:
     """Try every step, and return what a person must still do. Only the run's own `setup` gives a command to run."""
     facts, left = journal.facts, []
 
@@ -78,6 +87,8 @@ def restore(journal: Journal, runner: Runner, setup: Setup | None) -> list[Messa
 
     with _undisturbed():
         if facts.get("faulty") and setup and (mend := setup.mend):
+            with suppress(GoodflopsError):
+                record(trail, "drill_mend", run=journal.run, node=facts["faulty"], command=mend)
             attempt(lambda: run_site_command(mend, facts["faulty"], setup.limit_s), faulty=None)
         attempt(runner.cancel_all)
         if facts.get("down"):
@@ -85,8 +96,8 @@ def restore(journal: Journal, runner: Runner, setup: Setup | None) -> list[Messa
     return left + [Message("drill_mend_by_hand", node=facts.get("faulty"))] * bool(facts.get("faulty"))
 
 
-def close(journal: Journal, runner: Runner, setup: Setup | None) -> list[Message]:
-    left = restore(journal, runner, setup)
+def close(journal: Journal, runner: Runner, setup: Setup | None, trail: Path) -> list[Message]:
+    left = restore(journal, runner, setup, trail)
     if all(one.code != "drill_not_restored" for one in left):
         with _undisturbed():
             shutil.rmtree(journal.work, ignore_errors=True)

@@ -57,18 +57,21 @@ class Filter:
     low: float = -math.inf
     high: float = math.inf
     is_text: bool = False
+    is_whole: bool = False
 
     def admits(self, value: Condition) -> bool:
         if not self.is_text:
             return not isinstance(value, str) and self.low <= value <= self.high
         pattern, text = self.text.lower(), str(value).lower()
         # H100 stands for NVIDIA H100 80GB HBM3, and read does not stand for randread.
-        return fnmatchcase(text, pattern) or bool(re.search(rf"(?<![^\W_]){re.escape(pattern)}(?![^\W_])", text))
+        is_word = re.search(rf"(?<![^\W_]){re.escape(pattern)}(?![^\W_])", text)
+        return fnmatchcase(text, pattern) or (bool(is_word) and not self.is_whole)
 
 
 def _filter(key: str, text: str) -> Filter:
     if key in _TEXTS:
-        return Filter(text, is_text=True)
+        # "fp32 tensor" is several times as fast as fp32.
+        return Filter(text, is_text=True, is_whole=key == "precision")
     plain = unicodedata.normalize("NFKC", text).replace("≥", ">=").replace("≤", "<=")
     low, high = {">=": (plain[2:], ""), "<=": ("", plain[2:])}.get(plain[:2]) or (
         plain.split("..")[0],

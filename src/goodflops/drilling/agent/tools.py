@@ -80,10 +80,17 @@ def on_pair(post: Post) -> None:
     """The first node serves."""
     address, seconds = post.order["addresses"][post.nodes[0]], post.order["seconds"]
 
+    # A loss of 0.1% takes a thousand to show, and older pings send at most five a second.
+    packets = max(5 * seconds, 1000 * (seconds >= 30))
+
     def filled(command: str, port: int) -> str:
         bandwidth = f"-F --report_gbits -s 1048576 -D {seconds} -p {port}"
         return command.format(
-            address=shlex.quote(address), port=port, seconds=seconds, packets=5 * seconds, bandwidth=bandwidth
+            address=shlex.quote(address),
+            port=port,
+            seconds=seconds,
+            packets=packets,
+            bandwidth=bandwidth,
         )
 
     post.put(f"tools.{post.index}", [name for name, (_, client) in ON_PAIR.items() if _is_installed(post, client)])

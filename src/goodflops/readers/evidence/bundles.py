@@ -162,7 +162,9 @@ def _paths(folder: Path, without: Path | None) -> Iterator[Path]:
             for name in folders
             if not _is_litter(name) and (without is None or Path(parent, name).resolve() != without)
         )
-        yield from (Path(parent, name) for name in sorted(names) if not _is_litter(name))
+        # A link to a folder is not followed, and so is listed as unread.
+        links = [name for name in folders if Path(parent, name).is_symlink()]
+        yield from (Path(parent, name) for name in sorted(names + links) if not _is_litter(name))
 
 
 def read_evidence(

@@ -29,7 +29,9 @@ def _trial(line: int, results: list[_Result], versions: dict[str, Any]) -> Trial
     trial.add("gpu.diag.failures", len(failed))
     trial.add("gpu.diag.skipped", len(skipped))
     ran = {one.category.lower() for one in results if one.status in ("pass", "fail", "warn")}
-    trial.note(level=3 if "stress" in ran else 2 if ran - {"deployment"} else 1)
+    level = 1 if not ran >= {"hardware", "integration"} else 3 if "stress" in ran else 2
+    is_longest = level == 3 and any(one.test.lower() == "memtest" and one.status != "skip" for one in results)
+    trial.note(level=level + is_longest)
     if unrun := [
         one.test for one in results if one.status not in ("pass", "fail", "warn") and not _OPTIONAL.search(one.test)
     ]:

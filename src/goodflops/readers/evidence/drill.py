@@ -53,7 +53,8 @@ def apply_labels(text: Text, trials: list[Trial]) -> None:
         try:
             for key, _, value in (word.partition("=") for word in words.split()):
                 if key == "hosts":
-                    trial.hosts = trial.hosts or tuple(hostlist.expand(value))
+                    trial.labelled_hosts = tuple(hostlist.expand(value))
+                    trial.hosts = trial.hosts or trial.labelled_hosts
                 elif key in CONDITIONS:
                     trial.conditions.setdefault(key, condition_value(key, value))
                 else:

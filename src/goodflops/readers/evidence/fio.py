@@ -15,7 +15,9 @@ _OF_A_GROUP = re.compile(r"^\s*(READ|WRITE): ")
 # fio 3.1 may misround the first figure, and never the decimal one in brackets.
 _DECIMAL_RATE = re.compile(rf"(?:BW|bw)=\S+ \(({NUMBER})([kMGT]?)B/s\)")
 _BINARY_RATE = re.compile(rf"(?:aggrb|bw|BW)= ?({NUMBER}) ?([KMGT]?)i?B/s")
+_BYTES_AND_TIME = re.compile(rf"io=({NUMBER})([KMGT]?)i?B\b.*?(?:run=\d+-|maxt=)(\d{{1,12}})msec")
 _ERROR = re.compile(r"fio: (?:pid=\d+, err=|io_u error).*")
+_ETA_UNKNOWN = 2**31 - 1
 _POWERS = {"": 0, "K": 1, "M": 2, "G": 3, "T": 4}
 
 
@@ -32,11 +34,11 @@ def read_json(document: Any, line: int, file: str) -> Iterator[Trial]:
     if not isinstance(document, dict) or "fio version" not in document:
         return
     jobs = document.get("jobs") or document.get("client_stats") or []
-    # Each client numbers its own groups, and the total would count all again.
+    # Each client numbers its own groups and has its own result, and the total would count all again.
     groups = defaultdict(list)
     for job in jobs:
         if job.get("jobname") != "All clients":
-            groups[job.get("groupid")].append(job)
+            groups[job.get("hostname"), job.get("groupid")].append(job)
     for group in groups.values() or [[]]:
         options = (document.get("global options") or {}) | ((group[0].get("job options") or {}) if group else {})
         rw = options.get("rw") or options.get("readwrite")
@@ -65,9 +67,29 @@ def read_json(document: Any, line: int, file: str) -> Iterator[Trial]:
             trial.fail(f"errno {errors[0]}")
         elif not trial.figures:
             trial.flaw("flaw_no_work")
+        elif any(0 < job.get("eta", 0) < _ETA_UNKNOWN for job in group):
+            trial.flaw("flaw_interim")
         if is_direct is False:
             trial.caution("thin_cached")
         yield trial
+
+
+def without_interim(trials: list[Trial]) -> list[Trial]:
+    """--status-interval prints the figures so far, again and again. Only the last report tells how it ended."""
+    last = {trial.hosts: trial.line for trial in trials if trial.tool == "fio"}
+    return [
+        trial
+        for trial in trials
+        if not (any(flaw.code == "flaw_interim" for _, flaw in trial.flaws) and trial.line < last[trial.hosts])
+    ]
+
+
+def _is_consistent(line: str, gb_per_s: float) -> bool:
+    """A group's rate is its bytes over its longest job's time."""
+    found = _BYTES_AND_TIME.search(line)
+    if not found or float(found[3]) < 100:
+        return True
+    return agree(gb_per_s, float(found[1]) * 1024 ** _POWERS[found[2]] / float(found[3]) / 1e6, 0.05)
 
 
 def _gb_per_s(line: str) -> float | None:
@@ -125,6 +147,11 @@ def read_text(text: Text) -> Iterator[Trial]:
         elif (found := _OF_A_GROUP.match(line)) and (rate := _gb_per_s(line)) is not None:
             trial_of(group, number).add(f"storage.{found[1].lower()}.bandwidth", rate, number)
             closed.add(group)
+            if not _is_consistent(line, rate):
+                groups[group].flaw("flaw_contradiction", line=number)
+        elif "terminating on signal" in line:
+            for trial in [*groups.values()] or [trial_of(group, number)]:
+                trial.flaw("flaw_cut_off")
         elif found := _ERROR.search(line):
             trial_of(group, number).fail(found[0])
     yield from finish()

@@ -16,10 +16,12 @@ def read(text: Text) -> Iterator[Trial]:
     before_at = 0
     for part, at in text.parts(_HEADER):
         before, before_at = text.text[before_at:at], at
-        command = (re.findall(r"[^\n]*\b[a-z_]+_test\b[^\n]*", before[-5000:]) or [""])[-1]
-        operation = operation_in(first(r"([a-z_]+)_test\b", command) or "") or operation_in(text.name)
-        ranks = number(r"-np? +(\d{1,6})\b", command) or number(
-            r"(?i)(?<![a-z\d])(\d{1,5})_?(?:npus?|p|ranks|卡)(?![a-z])", text.name
+        command = (re.findall(r"[^\n]*\b[a-z_]+_test\b[^\n]*", before[-5000:].replace("\\\n", " ")) or [""])[-1]
+        operation = operation_in(first(r"([a-z_]+)_test(?![\w/])", command) or "") or operation_in(text.name)
+        # After the program's name, -n counts iterations.
+        stated = number(r"-np? +(\d{1,6})\b", re.split(r"[a-z_]+_test(?![\w/])", command)[0])
+        ranks = stated or number(
+            r"(?i)(?<![a-z\d])(\d{1,5})_?(?:npus?|p|ranks|卡)(?![a-z])", text.name.rpartition("/")[2]
         )
         name = f"collective.{operation or 'unknown'}"
         trial = Trial("hccl_test", text.line_at(at), (f"{name}." if operation else "collective.",))
@@ -48,6 +50,8 @@ def read(text: Text) -> Iterator[Trial]:
         ):
             if applies:
                 trial.flaw(code)
+        if ranks and not stated:
+            trial.caution("thin_ranks_by_name", count=ranks)
         if not is_checked:
             trial.caution("thin_unchecked")
         if error := first(r"(?im)^(.*(?:hccl interface return err|execute failed).*)$", part):

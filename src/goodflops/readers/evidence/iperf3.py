@@ -1,6 +1,7 @@
 """iperf3, as JSON or text. What counts is what arrived."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
@@ -9,8 +10,10 @@ from goodflops.spec.evidence import Trial
 
 _START = re.compile(r"Connecting to host |Accepted connection from ")
 _SUMMARY = re.compile(
-    rf"(?m)^\s*\[ *(\w+)\] +[\d.]+-({NUMBER}) +sec +[\d.]+ \w+ +({NUMBER}) ([KMGT]?)(bits|Bytes)/sec"
-    r"(.*?)(sender|receiver) *$"
+    rf"(?m)^\s*\[ *(?P<stream>\w+)\](?:\[(?P<way>[TR]X)-[CS]\])? +(?P<from>{NUMBER})-(?P<to>{NUMBER}) +sec"
+    rf" +(?P<size>{NUMBER}) (?P<size_prefix>[KMGT]?)Bytes"
+    rf" +(?P<rate>{NUMBER}) (?P<prefix>[KMGT]?)(?P<unit>bits|Bytes)/sec"
+    r"(?P<rest>.*?)(?P<side>sender|receiver) *$"
 )
 _GBITS = {"": 1e-9, "K": 1e-6, "M": 1e-3, "G": 1, "T": 1e3}
 _SHORT_S = 5
@@ -68,30 +71,42 @@ def read_json(document: Any, line: int, file: str) -> Iterator[Trial]:
 
 
 def is_text(text: Text) -> bool:
-    return "[ ID] Interval" in text.text or "iperf3: error" in text.text
+    return "[ ID] Interval" in text.text or "[ ID][Role] Interval" in text.text or "iperf3: error" in text.text
+
+
+def _add_summary(trial: Trial, rows: list[re.Match[str]], line: int) -> None:
+    """Of one direction. With several streams their sum comes last."""
+    last = {row["side"]: row for row in rows}
+    got, seconds = last["receiver"], float(last["receiver"]["to"]) - float(last["receiver"]["from"])
+    gbits_in = {prefix: 8e-9 * 1024**power for power, prefix in enumerate(_GBITS)}
+    gbps = float(got["rate"]) * (scale := (_GBITS if got["unit"] == "bits" else gbits_in)[got["prefix"]])
+    udp = re.search(rf"({NUMBER}) ms +(\d+)/(\d+)", got["rest"])
+    trial.add("network.throughput", gbps, line)
+    trial.note(protocol="udp" if udp else "tcp", seconds=seconds)
+    if udp:
+        trial.add("network.jitter", float(udp[1]), line)
+        trial.add("network.loss", 100 * float(udp[2]) / max(float(udp[3]), 1), line)
+    elif "sender" in last and last["sender"]["rest"].strip().isdecimal():
+        trial.add("network.retransmits", float(last["sender"]["rest"]), line)
+    if got["stream"] != "SUM" and len({row["stream"] for row in rows}) > 1:
+        trial.flaw("flaw_cut_off")
+    if seconds < _SHORT_S:
+        trial.caution("thin_short", time=seconds)
+    if seconds and not agree(gbps, float(got["size"]) * gbits_in[got["size_prefix"]] / seconds, 0.03, 0.01 * scale):
+        trial.flaw("flaw_contradiction", line=line)
 
 
 def read_text(text: Text) -> Iterator[Trial]:
     for part, at in text.parts(_START):
-        trial = _new(text.line_at(at))
-        # With several streams their sum comes last.
-        last = {found[7]: found for found in _SUMMARY.finditer(part)}
-        if got := last.get("receiver"):
-            line, udp = text.line_at(at + got.start(1)), re.search(rf"({NUMBER}) ms +(\d+)/(\d+)", got[6])
-            scale = _GBITS[got[4]] if got[5] == "bits" else 8e-9 * 1024 ** list(_GBITS).index(got[4])
-            trial.add("network.throughput", float(got[3]) * scale, line)
-            trial.note(
-                protocol="udp" if udp else "tcp",
-                seconds=float(got[2]),
-                target=first(r"Connecting to host ([^\s,]+)", part),
-            )
-            if udp:
-                trial.add("network.jitter", float(udp[1]), line)
-                trial.add("network.loss", 100 * float(udp[2]) / max(float(udp[3]), 1), line)
-            elif "sender" in last and last["sender"][6].strip().isdecimal():
-                trial.add("network.retransmits", float(last["sender"][6]), line)
+        trial, ways = _new(text.line_at(at)), defaultdict(list)
+        trial.note(target=first(r"Connecting to host ([^\s,]+)", part))
+        for row in _SUMMARY.finditer(part):
+            ways[row["way"]].append(row)
+        for rows in ways.values():
+            if received := [row for row in rows if row["side"] == "receiver"]:
+                _add_summary(trial, rows, text.line_at(at + received[-1].start("stream")))
         if error := first(r"(iperf3: error.*)", part):
             trial.fail(error)
-        elif not got:
+        elif not trial.figures or "iperf3: interrupt" in part:
             trial.flaw("flaw_cut_off")
         yield trial

@@ -11,7 +11,7 @@ from goodflops.readers.evidence.text import NUMBER, Text, agree
 from goodflops.spec.evidence import Trial
 
 _ROW = re.compile(r"(?:^|\s)(\d{1,20})\s+\d{1,20}\s+((?:u?int|b?float|half|double|fp8|f8|bf16|char)\w*)\s(.*)")
-_DEVICE = re.compile(r"Rank +(\d{1,7}) .{0,40}?Pid +\d+ on +(\S+) device +\d+ \[[^\]]*\] *(.*)")
+_DEVICE = re.compile(r"Rank +(\d{1,7}) (.{0,40}?)Pid +\d+ on +(\S+) device +\d+ \[[^\]]*\] *(.*)")
 _NAMED = re.compile(r"\b([a-z_]+)_perf\b")
 _LOG = re.compile(r"\S+:\d+:\d+ \[\d+\] .*NCCL (?:INFO|WARN)")
 _FAILURE = re.compile(r"Test (?:NCCL|RCCL|CUDA|HIP) failure|Test failure|Test timeout")
@@ -26,6 +26,8 @@ _WRONG_DISTANCE = 0.5
 class _Run(Collective):
     numbers: set[int] = field(default_factory=set)
     hosts: dict[str, None] = field(default_factory=dict)
+    # The host of each rank, by the groups of NCCL_TESTS_SPLIT.
+    groups: dict[str, dict[int, str]] = field(default_factory=dict)
     header: list[str] = field(default_factory=list)
     is_opened: bool = False
     has_settings: bool = False
@@ -96,8 +98,9 @@ class _Reader:
         if found := _DEVICE.search(line):
             run = self._run(number)
             run.numbers.add(int(found[1]))
-            run.hosts[found[2]] = None
-            run.trial.note(gpu=found[3].strip())
+            run.hosts[found[3]] = None
+            run.groups.setdefault(found[2].strip(), {})[int(found[1])] = found[3]
+            run.trial.note(gpu=found[4].strip())
         elif "test starting" in line or "nThread" in line:
             run, is_settings = self._run(number, is_opening=True), "nThread" in line
             self.opened += not (is_settings and run.is_opened and not run.has_settings)
@@ -137,8 +140,12 @@ def read_table(text: Text) -> Iterator[Trial]:
     }
     for run in reader.runs:
         trial = run.trial
-        trial.hosts, trial.versions, run.ranks = tuple(run.hosts), versions, len(run.numbers) or run.ranks
+        group = min(run.groups.values(), key=len, default={})
+        trial.hosts, trial.versions, run.ranks = tuple(run.hosts), versions, len(group) or run.ranks
         name = settle(run, operation_in(text.name.rpartition("/")[2]) or operation_in(text.name), run.is_blank_redop)
+        if len(run.groups) > 1:
+            trial.note(nodes=len(set(group.values())))
+            trial.caution("thin_split", count=len(run.groups))
         trial.has_failed |= run.is_opened and not run.average and reader.opened > reader.closed
         if not (run.average and run.rows):
             trial.flaw("flaw_no_footer")

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import Any
 
 from goodflops.readers.evidence.text import NUMBER, Text, first
@@ -11,6 +12,7 @@ _START = re.compile(r"(?m)^[ \t]*(?:PING6?[ (]|Pinging |正在 Ping |Ping \S+ (?
 _UNIX = re.compile(
     rf"(\d{{1,12}}) packets transmitted, (\d{{1,12}}) (?:packets )?received(?:.*?({NUMBER})% packet loss)?"
 )
+_STATISTICS = re.compile(r"--- (\S+) ping6? (?:statistics|统计)")
 _LOCALISED = re.compile(r"已发送 (\d{1,12}) 个包， ?已接收 (\d{1,12}) 个包()")
 _WINDOWS = re.compile(r"(?:Sent|已发送|已傳送) = (\d{1,12})[,，] ?(?:Received|已接收|已收到) = (\d{1,12})()")
 _AVERAGE = re.compile(rf"min/avg/max\S* = {NUMBER}/({NUMBER})/|(?:Average|平均) = (\d{{1,9}})ms")
@@ -38,9 +40,20 @@ def is_ping(text: Text) -> bool:
     )
 
 
-def read(text: Text) -> Iterator[Trial]:
+def _runs(text: Text) -> Iterator[tuple[str, int]]:
+    """Also where only the summaries were kept."""
     for part, at in text.parts(_START):
+        summaries = [found.start() for found in _STATISTICS.finditer(part)] or [
+            found.start() for found in _UNIX.finditer(part)
+        ]
+        for begin, end in pairwise([0, *summaries[1:], len(part)]):
+            yield part[begin:end], at + begin
+
+
+def read(text: Text) -> Iterator[Trial]:
+    for part, at in _runs(text):
         trial = _new("ping", text.line_at(at))
+        trial.note(target=first(_STATISTICS.pattern, part))
         trial.note(target=first(r"(?:PING6?(?:\([^)]*\))?|Pinging|Ping) (?!statistics)([\w.:-]+)", part))
         if not (counts := _UNIX.search(part) or _LOCALISED.search(part) or _WINDOWS.search(part)) or not int(counts[1]):
             if _START.match(part) or "icmp_seq" in part:

@@ -21,7 +21,8 @@ from goodflops.readers.evidence import (
     superbench,
     training,
 )
-from goodflops.readers.evidence.text import Text
+from goodflops.readers.evidence.parallel_shell import renumber, split_by_host
+from goodflops.readers.evidence.text import Text, decoded
 from goodflops.spec.errors import GoodflopsError
 from goodflops.spec.evidence import Trial
 
@@ -46,6 +47,7 @@ _OF_TEXT: list[tuple[Callable[[Text], bool], Callable[[Text], Iterator[Trial]]]]
     (inventory.is_npu_smi, inventory.read_npu_smi),
     (_holds("= Serving Benchmark Result ="), serving.read_console),
     (serving.is_genai_table, serving.read_genai_table),
+    (_holds("Statistic ┃"), serving.read_genai_console),
     (_holds("Instantaneous power reading"), power.read_ipmitool),
     (training.is_log, training.read),
     (attested.is_table, attested.read_text),
@@ -88,7 +90,20 @@ _ODD_CONTENT = (
 
 def trials_in(name: str, data: bytes) -> tuple[list[Trial], bool]:
     """Return them, and whether something that looked like a tool's output could not be read."""
-    text, trials, is_damaged = Text(name, data), list[Trial](), False
+    text, trials, is_damaged = Text(name, decoded(data)), list[Trial](), False
+    if not (by_host := split_by_host(text)):
+        return _trials_of(text)
+    for host, numbers, own in by_host:
+        found, is_own_damaged = _trials_of(Text(name, own))
+        for trial in found:
+            trial.hosts = trial.hosts or (host,)
+            renumber(trial, numbers)
+        trials, is_damaged = trials + found, is_damaged or is_own_damaged
+    return trials, is_damaged
+
+
+def _trials_of(text: Text) -> tuple[list[Trial], bool]:
+    name, trials, is_damaged = text.name, list[Trial](), False
     readings = [read(text) for is_there, read in _OF_TEXT if is_there(text)]
     for document, line in text.documents():
         some = [document, *document] if isinstance(document, list) else [document]
@@ -100,14 +115,12 @@ def trials_in(name: str, data: bytes) -> tuple[list[Trial], bool]:
             is_damaged = True
     tools = {trial.tool for trial in trials}
     for mark, (tool, covers) in _BROKEN_JSON.items():
-        if (
-            tool not in tools
-            and not (tool == "vllm" and tools & {"sglang", "genai-perf"})
-            and (at := text.text.find(mark)) >= 0
-        ):
+        is_read = tool in tools or (tool == "vllm" and tools & {"sglang", "genai-perf"})
+        if (at := text.find_in_broken_json(mark) if is_read else text.text.find(mark)) >= 0:
             trials.append(Trial(tool, text.line_at(at), covers))
             trials[-1].flaw("flaw_cut_off")
     superbench.note_missing(trials)
+    trials = fio.without_interim(trials)
     for trial in trials:
         trial.hosts = tuple(host for host in trial.hosts if host != "localhost")
     drill.apply_labels(text, trials)

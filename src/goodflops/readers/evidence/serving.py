@@ -57,7 +57,13 @@ def _trial(tool: str, line: int, facts: Mapping[str, Any]) -> Trial:
     trial.note(input_len=facts.get("input_len"), output_len=facts.get("output_len"))
     if done is None:
         return trial
-    if asked := facts.get("num_prompts") or (done + facts["failed"] if facts.get("failed") is not None else None):
+    # SGLang lists an error, which may be empty, for every request.
+    listed = len(facts["errors"]) if isinstance(facts.get("errors"), list) else 0
+    if (
+        asked := facts.get("num_prompts")
+        or listed
+        or (done + facts["failed"] if facts.get("failed") is not None else None)
+    ):
         trial.add("inference.failure_share", 100 * (failed := max(asked - done, 0)) / asked)
         for name in _NAMES.values() if failed > _MOST_FAILED_SHARE * asked else ():
             trial.flaw("flaw_requests_failed", only=f"inference.{name}", failed=failed, count=asked)
@@ -109,7 +115,9 @@ def _genai_facts(rows: Mapping[str, Any]) -> dict[str, float]:
         "output_sequence_length": "output_len",
     }
     return facts | {
-        name: round(rows[key]["avg"], 0 if name.endswith("_len") else 9) for key, name in plain.items() if key in rows
+        name: round(rows[key]["avg"], 0 if name.endswith("_len") else 9)
+        for key, name in plain.items()
+        if "avg" in rows.get(key, ())
     }
 
 
@@ -127,6 +135,16 @@ def read_console(text: Text) -> Iterator[Trial]:
         yield trial
 
 
+def _genai_row(label: str, header: list[str], cells: list[str]) -> tuple[str, dict[str, Any]]:
+    name, _, unit = label.rstrip(")").partition(" (")
+    values = {
+        key: units.parse_number(cell)
+        for key, cell in zip(header, cells, strict=False)
+        if re.fullmatch(r"[\d.,]+", cell)
+    }
+    return name.lower().replace(" ", "_"), values | {"unit": unit}
+
+
 def is_genai_table(text: Text) -> bool:
     return bool(re.search(r'(?im)^"?Request Throughput \([^)]*\)"?[,;\t]', text.text))
 
@@ -140,11 +158,22 @@ def read_genai_table(text: Text) -> Iterator[Trial]:
         if cells[:1] == ["Metric"]:
             header = ["avg" if name == "Value" else name for name in cells]
         elif cells and cells[0] and header:
-            name, _, unit = cells[0].rstrip(")").partition(" (")
-            values = {
-                key: units.parse_number(cell)
-                for key, cell in zip(header[1:], cells[1:], strict=False)
-                if re.fullmatch(r"[\d.,]+", cell)
-            }
-            rows.setdefault(name.lower().replace(" ", "_"), values | {"unit": unit})
+            rows.setdefault(*_genai_row(cells[0], header[1:], cells[1:]))
     yield _trial("genai-perf", 1, _genai_facts(rows))
+
+
+def read_genai_console(text: Text) -> Iterator[Trial]:
+    for part, at in text.parts(re.compile(r"┃ *Statistic *┃")):
+        header, rows = [cell.strip() for cell in part.partition("\n")[0].split("┃")[2:-1]], dict[str, Any]()
+        # A narrow terminal breaks a name over lines, and shortens figures with an ellipsis.
+        named: list[tuple[str, list[str]]] = []
+        for line in re.findall(r"(?m)^ *│(.*)│ *$", part.partition("└")[0]):
+            name, *cells = map(str.strip, line.split("│"))
+            named.append((name, cells) if any(cells) else (f"{named[-1][0]} {name}", named.pop()[1]))
+        named += [(name, [value]) for name, value in re.findall(r"(?m)^ *(\w[\w ]+ \(per sec\)): *(\S+)", part)]
+        for label, cells in named:
+            rows.update([_genai_row(label, header, cells)])
+        trial = _trial("genai-perf", text.line_at(at), _genai_facts(rows))
+        if "└" not in part:
+            trial.flaw("flaw_cut_off")
+        yield trial

@@ -19,7 +19,7 @@ _MOST_BAD_JSON = 100
 _DECODER = json.JSONDecoder(strict=False)
 
 
-def _decoded(data: bytes) -> str:
+def decoded(data: bytes) -> str:
     name = encoding.from_start(data) or encoding.from_content(data)
     # Windows' ping in Traditional Chinese.
     if name != "utf-8" and "已傳送".encode("big5") in data:
@@ -28,8 +28,8 @@ def _decoded(data: bytes) -> str:
 
 
 class Text:
-    def __init__(self, name: str, data: bytes) -> None:
-        self.name, text = name, _decoded(data)
+    def __init__(self, name: str, text: str) -> None:
+        self.name, self._json_spans = name, list[tuple[int, int]]()
         text = re.sub(r"\r+\n", "\n", text) if "\r\n" in text else text if "\n" in text else text.replace("\r", "\n")
         if "\x1b" in text or "<std" in text:
             text = _ESCAPES.sub("", text)
@@ -59,7 +59,14 @@ class Text:
             except (ValueError, RecursionError):
                 at, failures = found.end() + 1, failures + 1
             else:
+                self._json_spans.append((found.end(), at))
                 yield value, self.line_at(found.end())
+
+    def find_in_broken_json(self, words: str) -> int:
+        """As `str.find`, in what `documents` has not read."""
+        edges = [0, *(edge for span in self._json_spans for edge in span), len(self.text)]
+        found = (self.text.find(words, begin, end) for begin, end in zip(edges[::2], edges[1::2], strict=True))
+        return max(found)
 
     def parts(self, start: re.Pattern[str]) -> Iterator[tuple[str, int]]:
         """The text from each match to the next, with its offset; or all of it, if there is none."""
