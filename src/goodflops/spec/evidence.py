@@ -25,6 +25,8 @@ class Trial:
     covers: tuple[str, ...] = ()
     hosts: tuple[str, ...] = ()
     conditions: dict[str, Condition] = field(default_factory=dict)
+    # Where the tool tells the time.
+    began_s: float | None = None
     labelled_hosts: tuple[str, ...] = ()
     figures: dict[str, list[Figure]] = field(default_factory=dict)
     # Why it proves nothing, each with the start of the names of the metrics that this concerns.

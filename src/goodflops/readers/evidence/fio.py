@@ -63,6 +63,8 @@ def read_json(document: Any, line: int, file: str) -> Iterator[Trial]:
                 if one.get("bw_bytes") and one.get("runtime")
             ):
                 trial.flaw("flaw_contradiction", line=line)
+        if "timestamp_ms" in document:
+            trial.began_s = document["timestamp_ms"] / 1e3 - float(trial.conditions.get("seconds", 0))
         if errors := [job["error"] for job in group if job.get("error")]:
             trial.fail(f"errno {errors[0]}")
         elif not trial.figures:
@@ -76,12 +78,22 @@ def read_json(document: Any, line: int, file: str) -> Iterator[Trial]:
 
 def without_interim(trials: list[Trial]) -> list[Trial]:
     """--status-interval prints the figures so far, again and again. Only the last report tells how it ended."""
-    last = {trial.hosts: trial.line for trial in trials if trial.tool == "fio"}
-    return [
-        trial
-        for trial in trials
-        if not (any(flaw.code == "flaw_interim" for _, flaw in trial.flaws) and trial.line < last[trial.hosts])
-    ]
+    kept, last = list[Trial](), dict[object, Trial]()
+    for trial in reversed(trials):
+        kind = trial.hosts, trial.conditions.get("rw"), trial.conditions.get("block_size")
+        if trial.tool != "fio" or not _is_earlier_report(trial, last.get(kind)):
+            kept.append(trial)
+            last |= {kind: trial} if trial.tool == "fio" else {}
+    return kept[::-1]
+
+
+def _is_earlier_report(trial: Trial, later: Trial | None) -> bool:
+    if later is None or later.line == trial.line:
+        return False
+    if any(flaw.code == "flaw_interim" for _, flaw in trial.flaws):
+        return True
+    own_s, later_s = (float(one.conditions.get("seconds", 0)) for one in (trial, later))
+    return bool(trial.began_s and later.began_s and abs(trial.began_s - later.began_s) < 0.3 and own_s < later_s - 0.05)
 
 
 def _is_consistent(line: str, gb_per_s: float) -> bool:
