@@ -33,7 +33,7 @@ benchmark: .venv/.installed-benchmark
 	$(BIN)/python benchmarks/estimate.py
 	$(BIN)/python benchmarks/ledger.py
 	$(BIN)/python benchmarks/bill.py
-	$(BIN)/python benchmarks/diagnose.py
+	$(BIN)/python benchmarks/diagnose.py --large
 	$(BIN)/python benchmarks/guard.py
 	$(BIN)/python benchmarks/simulate.py
 	$(BIN)/python benchmarks/accept.py

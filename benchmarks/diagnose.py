@@ -12,7 +12,7 @@ sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from synthetic_jobs import Job
 
 CULPRIT, STEPS = 77, 500
-SIZES = (256, 1024, 10_240)
+SIZES = (256, 1024, 10_240) if "--large" in sys.argv else (256, 1024)
 
 
 def write(folder: Path, ranks: int) -> None:
@@ -28,17 +28,18 @@ def main() -> None:
         with ProcessPoolExecutor() as writers:
             list(writers.map(write, folders, SIZES))
         commands: list[list[str | Path]] = [[BIN / "goodflops", "diagnose", folder, "--json"] for folder in folders]
-        large = run_once(commands[2], status=1)
+        large = [run_once(command, status=1) for command in commands[2:]]
         small, middle = run_in_turns(commands[:2], 3, status=1)
-        assert all(json.loads(run.output)["culprit_ranks"] == [CULPRIT] for run in (small, middle, large))
+        assert all(json.loads(run.output)["culprit_ranks"] == [CULPRIT] for run in (small, middle, *large))
         peak_mib = tree_peak_gib(commands[1]) * 1024
         theirs = run_once([BIN / "torchfrtrace", folders[0], "--prefix", "rank_"])
     detail = f"{small.seconds:.1f} s against {theirs.seconds:.0f} s"
     targets.check("256 ranks, times torchfrtrace's speed", theirs.seconds / small.seconds, 15, detail, at_least=True)
     targets.check("1,024 ranks, MiB of all processes", peak_mib, 400, f"{middle.seconds:.1f} s")
-    detail = f"{large.seconds:.0f} s, {large.peak_gib:.2f} GiB"
-    # In CPU time, since 4 GiB of dumps come from the disk where the smaller sets come from its cache.
-    targets.check("10,240 ranks, CPU time over 1,024", large.cpu_seconds / middle.cpu_seconds, 12, detail)
+    for run in large:
+        detail = f"{run.seconds:.0f} s, {run.peak_gib:.2f} GiB"
+        # In CPU time, since 4 GiB of dumps come from the disk where the smaller sets come from its cache.
+        targets.check("10,240 ranks, CPU time over 1,024", run.cpu_seconds / middle.cpu_seconds, 12, detail)
     sys.exit(not targets.is_met)
 
 
