@@ -9,9 +9,9 @@ from typing import Any
 
 from goodflops.estimate.hardware import Hardware
 from goodflops.estimate.inference import estimate_infer
-from goodflops.estimate.request import choose_pool
+from goodflops.estimate.request import choose_pool, open_request
 from goodflops.estimate.setting import Remarks, hardware_of
-from goodflops.estimate.training import estimate_train
+from goodflops.estimate.training import pace_for, trainer_for
 from goodflops.readers.cluster_file import read_cluster
 from goodflops.spec import hostlist
 from goodflops.spec.cluster import Cluster
@@ -223,12 +223,13 @@ def _workloads(cluster: Cluster, pool: str, given: dict[str, Any], warnings: lis
         files = {"files": f"{name}*"}
         try:
             if isinstance(work, Training):
-                run = estimate_train(workload=name, **given)
+                request = open_request(Training, given["cluster"], given["overrides"], name, None, None, None, {})
+                pace = pace_for(request, trainer_for(request))
                 yield Proposal(
                     f"{name}-step",
                     "training.step_time_median",
-                    _most(run.step_time_high_s, "s", **files),
-                    Message("source_estimate", name=name, gpus=run.gpus),
+                    _most(pace.step_s * (1 + request.constants.band), "s", **files),
+                    Message("source_estimate", name=name, gpus=pace.gpus),
                     False,
                 )
                 continue

@@ -20,6 +20,7 @@ from goodflops.cli import (
     place,
     plan,
     report,
+    serve,
     simulate,
 )
 from goodflops.cli.options import described, help_text
@@ -36,6 +37,7 @@ app.command("demo", help=help_text("demo"))(demo.run)
 app.command("report", help=help_text("report"), epilog=described("report", report.EXAMPLE))(report.run)
 app.command("ingest", help=help_text("ingest"), epilog=described("ingest", ingest.EXAMPLE))(ingest.run)
 app.command("bill", help=help_text("bill"), epilog=described("bill", bill.EXAMPLE))(bill.run)
+app.command("serve", help=help_text("serve"), epilog=described("serve", serve.EXAMPLE))(serve.run)
 app.command("diagnose", help=help_text("diagnose"), epilog=described("diagnose", diagnose.EXAMPLE))(diagnose.run)
 app.command("guard", help=help_text("guard"), epilog=described("guard", guard.EXAMPLE))(guard.run)
 app.command("simulate", help=help_text("simulate"), epilog=described("simulate", simulate.EXAMPLE))(simulate.run)

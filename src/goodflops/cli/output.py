@@ -1,7 +1,6 @@
 """Where a command's result, warnings, progress and errors go."""
 
 import json
-import os
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -11,10 +10,10 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 import typer
 
-from goodflops.spec.errors import GoodflopsError, SourceDown
+from goodflops.spec.errors import GoodflopsError, SourceDown, unexpected
 from goodflops.spec.files import write_file
 from goodflops.spec.formats import Language
-from goodflops.spec.messages import SCHEMA_VERSION, Message, locale_language
+from goodflops.spec.messages import Message, locale_language
 
 if TYPE_CHECKING:
     from goodflops.views.document import Document
@@ -108,7 +107,7 @@ class Output:
     def fail(self, error: GoodflopsError, status: int) -> typer.Exit:
         self.tell(error.text(self.lang))
         if self.as_json:
-            self.print_json({"schema_version": SCHEMA_VERSION, "error": error.to_dict(self.lang), "warnings": []})
+            self.print_json(error.as_result(self.lang))
         return typer.Exit(status)
 
 
@@ -123,10 +122,7 @@ def reporting(lang: Language | None, as_json: bool) -> Iterator[Output]:
     except BrokenPipeError:
         raise
     except Exception as error:
-        if os.environ.get("GOODFLOPS_DEBUG"):
-            raise
-        reason = f"{type(error).__name__}: {error}".partition("\n")[0][:200]
-        raise output.fail(GoodflopsError("program_failed", reason=reason), EXIT_FAILED) from None
+        raise output.fail(unexpected(error), EXIT_FAILED) from None
 
 
 def refuse_to_overwrite(inputs: Iterable[str | Path | None], *outputs: Path | None) -> None:

@@ -46,5 +46,17 @@ monthly_costs:
   bandwidth: 45,000
   spares: 60,000
 
+sales:
+  sold_share: 80%
+
+plan:
+  start: 2025-09-01
+
 reliability:
   checkpoint_interval_minutes: 120
+  checkpoint_write_minutes: 1
+  failures_per_1000_node_days: 6
+  job_sizes: {8: 50%, 32: 25%, 64: 25%}
+  detection_minutes: 10
+  restart_minutes: 8
+  repair_days: 1.5

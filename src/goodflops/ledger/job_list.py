@@ -13,10 +13,11 @@ _JOBS_LISTED = 100
 _TEXTS = ("cluster", "job", "name", "user", "account")
 _FIGURES = ("gpu_hours", "lost_gpu_hours", "cost", "observed_gpu_hours", "active_share", "mfu")
 _ENERGY = ("metered_gpu_hours", "gpu_kwh", "energy_cost", "carbon_kg")
-_JOB = "coalesce(job_id, raw_id, '#' || id)"
+JOB = "coalesce(job_id, raw_id, '#' || id)"
+_LARGEST_FIRST = "ORDER BY gpu_hours DESC, cluster, job"
 
 
-def _jobs_sql(context: Context, rows: str) -> str:
+def jobs_sql(context: Context, rows: str) -> str:
     cost = "sum(cost)" if context.cluster.has_costs else "NULL::DOUBLE"
     lost = "sum(gpus * in_window_s(lost_from_s, end_s)) / 3600" if context.has_outcomes else "NULL::DOUBLE"
     return f"""
@@ -25,22 +26,22 @@ def _jobs_sql(context: Context, rows: str) -> str:
             SELECT id, sum(gpus * overlap_s(start_s, end_s, from_s, to_s) * cost) / 3600 AS cost
             FROM chosen JOIN rates ON chosen.pool = rates.pool AND end_s > from_s AND start_s < to_s GROUP BY id),
         jobs ({", ".join(f'"{name}"' for name in (*_TEXTS, *_FIGURES, *_ENERGY))}) AS (
-            SELECT cluster, {_JOB}, min(job_name), min(user_name), min(account),
+            SELECT cluster, {JOB}, min(job_name), min(user_name), min(account),
                 sum(gpus * in_window_s(start_s, end_s)) / 3600, {lost}, {cost},
                 sum(own_seen_s) / 3600, sum(own_active_s) / nullif(sum(own_seen_s), 0),
                 sum(effective_s) / nullif(sum(logged_s), 0),
                 {sums_sql(context, "own_metered_s", "own_kwh", "own_energy_cost")}
             FROM chosen LEFT JOIN costs USING (id) LEFT JOIN job_activity USING (id) GROUP BY 1, 2)
-        FROM jobs ORDER BY gpu_hours DESC, cluster, job"""
+        FROM jobs"""
 
 
 def largest_jobs(context: Context) -> list[dict[str, Any]]:
-    largest = f"""held WHERE hash(cluster, {_JOB}) IN (
-        SELECT hash(cluster, {_JOB}) AS job FROM held GROUP BY job
+    largest = f"""held WHERE hash(cluster, {JOB}) IN (
+        SELECT hash(cluster, {JOB}) AS job FROM held GROUP BY job
         ORDER BY sum(gpus * in_window_s(start_s, end_s)) DESC, job LIMIT {_JOBS_LISTED})"""
     return [
         dict(zip((*_TEXTS, *_FIGURES, *_ENERGY), row, strict=True))
-        for row in context.workspace.rows(_jobs_sql(context, largest))
+        for row in context.workspace.rows(f"{jobs_sql(context, largest)} {_LARGEST_FIRST}")
     ]
 
 
@@ -48,7 +49,7 @@ def write_jobs(context: Context, path: Path) -> None:
     """Write all jobs as CSV. A spreadsheet would run a name that starts like a formula."""
     draft = context.workspace.scratch_file()
     texts = ", ".join(rf"""regexp_replace("{name}", '^([=+\-@\t\r])', '''\1') AS "{name}" """ for name in _TEXTS)
-    rows = f"SELECT * REPLACE ({texts}) FROM ({_jobs_sql(context, 'held')})"
+    rows = f"SELECT * REPLACE ({texts}) FROM ({jobs_sql(context, 'held')} {_LARGEST_FIRST})"
     context.workspace.db.execute(f"COPY ({rows}) TO {quoted(draft)} (FORMAT csv, HEADER)")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)

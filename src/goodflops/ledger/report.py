@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from goodflops.ledger.opening import Asked, Records
+from goodflops.ledger.opening import Asked, Opened, Records
 from goodflops.ledger.window import When
 from goodflops.readers.cluster_file import read_cluster
 from goodflops.readers.options import DateOrder, DecimalMark, FileSummary, Progress, ReadOptions, RejectedRow
@@ -93,13 +93,19 @@ def report(
 
 def report_on(records: Records, cluster: Cluster, asked: Asked, jobs_out: str | Path | None = None) -> Report:
     with records.opened(cluster, asked) as opened:
-        statement = build_statement(opened.context, opened.request, opened.file_names)
-        if records.ledger is None:
-            return Report(statement, opened.files)
-        # A report of files needs neither.
-        from goodflops.ledger.detail import detail_of
-        from goodflops.ledger.job_list import write_jobs
-
+        result = report_of(opened)
         if jobs_out:
+            from goodflops.ledger.job_list import write_jobs
+
             write_jobs(opened.context, Path(jobs_out))
-        return Report(statement, [], detail_of(opened.context, statement))
+        return result
+
+
+def report_of(opened: Opened) -> Report:
+    statement = build_statement(opened.context, opened.request, opened.file_names)
+    if opened.context.ledger is None:
+        return Report(statement, opened.files)
+    # A report of files does not need it.
+    from goodflops.ledger.detail import detail_of
+
+    return Report(statement, [], detail_of(opened.context, statement))

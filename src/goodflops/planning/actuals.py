@@ -11,7 +11,6 @@ from goodflops.ledger.window import When, moment_s, zone_of
 from goodflops.planning.forecast import Model
 from goodflops.planning.result import Actuals, Driver, Plan, Variance
 from goodflops.spec.cluster import Cluster
-from goodflops.spec.errors import GoodflopsError
 from goodflops.spec.formats import Money
 from goodflops.spec.messages import Message
 from goodflops.spec.workspace import open_workspace
@@ -32,10 +31,7 @@ def measure(folder: Path, cluster: Cluster, start: When, end: When) -> Report:
     # A ledger of leases alone covers all time.
     end_s = end_s or max((row.end_s for row in covered), default=time.time() // 3600 * 3600)
     start_s = start_s or max(end_s - _USUAL_WINDOW_S, min((row.start_s for row in covered), default=0))
-    report = report_on(Records(ledger=folder), cluster, Asked(start_s, end_s))
-    if not report.statement.gpu_hours["available"]:
-        raise GoodflopsError("window_without_records", str(folder), start=clock.label(start_s), end=clock.label(end_s))
-    return report
+    return report_on(Records(ledger=folder), cluster, Asked(start_s, end_s))
 
 
 def month_of_window(model: Model, statement: Statement) -> int | None:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from datetime import date
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy
 
@@ -22,7 +23,10 @@ from goodflops.spec.errors import GoodflopsError
 from goodflops.spec.messages import Message
 from goodflops.statement.money import cost_warnings
 
-LEAST_DRAWS, MOST_DRAWS = 100, 1_000_000
+if TYPE_CHECKING:
+    from goodflops.ledger.report import Report
+
+LEAST_DRAWS, USUAL_DRAWS, MOST_DRAWS = 100, 10_000, 1_000_000
 MONTHLY_ROWS = (
     "revenue operating_cost depreciation profit interest disposal_gain income_tax net_profit receipts "
     "opening_value purchases "
@@ -35,7 +39,7 @@ def plan(
     *clusters: str | Path,
     overrides: Sequence[str] = (),
     month: int | None = None,
-    draws: int = 10_000,
+    draws: int = USUAL_DRAWS,
     seed: int = 0,
     ledger: str | Path | None = None,
     start: str | date | None = None,
@@ -60,7 +64,7 @@ def plan(
     for path in clusters:
         try:
             if ledger is None:
-                plans.append(_plan_of(path, overrides, month, draws, seed))
+                plans.append(plan_of(path, overrides, month, draws, seed))
             else:
                 plans.append(_beside_ledger(path, overrides, month, draws, seed, Path(ledger), (start, end)))
         except GoodflopsError as error:
@@ -68,7 +72,7 @@ def plan(
     return plans[0] if len(plans) == 1 else compare(plans, [str(path) for path in clusters])
 
 
-def _plan_of(path: str | Path, overrides: Sequence[str], month: int | None, draws: int, seed: int) -> Plan:
+def plan_of(path: str | Path, overrides: Sequence[str], month: int | None, draws: int, seed: int) -> Plan:
     remarks, model = Remarks(), model_of(read_cluster(path, overrides), month)
     loads = workloads.loads_of(model.cluster, remarks)
     if shares := _shares_from_workloads(model, loads, remarks):
@@ -88,13 +92,30 @@ def _beside_ledger(
     # Most plans need no ledger, and start quicker without its libraries.
     from goodflops.planning import actuals
 
-    model = model_of(read_cluster(path, overrides), month)
-    report = actuals.measure(ledger, model.cluster, *window)
+    report = actuals.measure(ledger, model_of(read_cluster(path, overrides), month).cluster, *window)
+    return beside_report(path, overrides, report, ledger, month, draws, seed)
+
+
+def beside_report(
+    path: str | Path,
+    overrides: Sequence[str],
+    report: "Report",
+    ledger: Path,
+    month: int | None = None,
+    draws: int = USUAL_DRAWS,
+    seed: int = 0,
+) -> Plan:
+    from goodflops.planning import actuals
+
+    model, window = model_of(read_cluster(path, overrides), month), report.statement.window
+    if not report.statement.gpu_hours["available"]:
+        start, end = map(window.clock.label, (window.start_s, window.end_s))
+        raise GoodflopsError("window_without_records", str(ledger), start=start, end=end)
     month = month or actuals.month_of_window(model, report.statement) or model.month
-    planned = _plan_of(path, overrides, month, draws, seed)
+    planned = plan_of(path, overrides, month, draws, seed)
     planned.warnings.extend(Message("in_file", file=str(ledger), message=warning) for warning in report.warnings)
     found = actuals.compare_with(
-        planned, report, lambda more: _plan_of(path, [*overrides, *more], month, LEAST_DRAWS, seed)
+        planned, report, lambda more: plan_of(path, [*overrides, *more], month, LEAST_DRAWS, seed)
     )
     return replace(planned, actuals=found)
 

@@ -1,11 +1,12 @@
 """The one error type: where, what and what to do, in either language."""
 
+import os
 import re
 from collections.abc import Sequence
 from difflib import get_close_matches
 
 from goodflops.spec.formats import Language, printable
-from goodflops.spec.messages import Message
+from goodflops.spec.messages import SCHEMA_VERSION, Message
 
 
 class GoodflopsError(Exception):
@@ -30,11 +31,15 @@ class GoodflopsError(Exception):
         return placed
 
     def text(self, lang: Language = "en") -> str:
-        place = printable(":".join(str(part) for part in (self.file, self.line) if part is not None))
+        place = printable(":".join(str(part) for part in (self.file, self.line) if part))
         return f"{place}: " * bool(place) + self._message.text(lang)
 
     def to_dict(self, lang: Language = "en") -> dict[str, object]:
         return {"code": self.code, "message": self.text(lang), "file": self.file, "line": self.line}
+
+    def as_result(self, lang: Language = "en") -> dict[str, object]:
+        """Return the JSON that stands in place of a result."""
+        return {"schema_version": SCHEMA_VERSION, "error": self.to_dict(lang), "warnings": []}
 
     def __str__(self) -> str:
         return self.text()
@@ -57,3 +62,10 @@ def choices_hint(word: str, choices: Sequence[str]) -> Message:
     """Suggest the nearest valid word, or else list them."""
     nearest = get_close_matches(word.lower(), choices, n=1, cutoff=0.55)
     return Message("did_you_mean", word=nearest[0]) if nearest else Message("choose_from", words=list(choices))
+
+
+def unexpected(error: Exception) -> SourceDown:
+    """Return a fault of the program as a short message. With GOODFLOPS_DEBUG set, raise it as it is."""
+    if os.environ.get("GOODFLOPS_DEBUG"):
+        raise error
+    return SourceDown("program_failed", reason=f"{type(error).__name__}: {error}".partition("\n")[0][:200])

@@ -47,6 +47,14 @@ class Window:
     def hours(self) -> float:
         return (self.end_s - self.start_s) / 3600
 
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "from": self.clock.to_json(self.start_s),
+            "to": self.clock.to_json(self.end_s),
+            "timezone": self.clock.zone.key if self.clock.is_dated else None,
+            "given": self.is_given,
+        }
+
 
 @dataclass(frozen=True)
 class Cost:
@@ -194,12 +202,7 @@ class Statement:
         clock = self.window.clock
         return {
             "name": self.name,
-            "window": {
-                "from": clock.to_json(self.window.start_s),
-                "to": clock.to_json(self.window.end_s),
-                "timezone": clock.zone.key if clock.is_dated else None,
-                "given": self.window.is_given,
-            },
+            "window": self.window.to_dict(),
             "gpu_hours": self.gpu_hours,
             "by_fate": self.by_fate,
             "by_cause": self.by_cause,

@@ -5,11 +5,21 @@ import json
 import os
 from contextlib import suppress
 from datetime import UTC, datetime
+from functools import lru_cache
 from pathlib import Path
+from typing import Any, NamedTuple
 
-from goodflops.spec.errors import SourceDown
+from goodflops.spec.errors import GoodflopsError, SourceDown
+from goodflops.spec.limits import MIB
+from goodflops.spec.messages import Message
 
 IN_A_LEDGER = "audit.jsonl"
+_READ_BYTES = 16 * MIB
+
+
+class Entry(NamedTuple):
+    time_s: float
+    line: dict[str, Any]
 
 
 def trail_path(audit: str | Path | None, ledger: Path | None) -> Path:
@@ -33,3 +43,34 @@ def record(trail: Path, action: str, **facts: object) -> None:
             os.fsync(file.fileno())
     except OSError as error:
         raise SourceDown("cannot_write", str(trail), reason=error.strerror) from None
+
+
+def read_trail(trail: Path) -> tuple[list[Entry], list[Message]]:
+    """Return the end of a trail, oldest first, with warnings of what is left out. One that is not there is empty."""
+    try:
+        status = trail.stat()
+        return _read(trail, status.st_size, status.st_mtime_ns)
+    except FileNotFoundError:
+        return [], []
+    except OSError as error:
+        raise GoodflopsError("cannot_read", str(trail), reason=error.strerror) from None
+
+
+@lru_cache(maxsize=1)
+def _read(trail: Path, size: int, _changed_ns: int) -> tuple[list[Entry], list[Message]]:
+    entries, bad, is_cut = [], 0, size > _READ_BYTES
+    with trail.open("rb") as file:
+        file.seek(max(0, size - _READ_BYTES))
+        lines = file.read(_READ_BYTES).splitlines()[is_cut:]
+    for text in filter(bytes.strip, lines):
+        try:
+            line = json.loads(text.decode("utf-8-sig", "replace"), parse_constant=str)
+            moment = datetime.fromisoformat(line["time"])
+            is_entry = isinstance(line["action"], str) and 1970 < moment.year < 9000
+        except (ValueError, KeyError, TypeError, RecursionError):
+            is_entry = False
+        if is_entry:
+            entries.append(Entry(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp(), line))
+        bad += not is_entry
+    warnings = [Message("trail_cut", file=trail, mib=_READ_BYTES // MIB)] * is_cut
+    return entries, warnings + [Message("trail_lines_bad", file=trail, count=bad)] * bool(bad)

@@ -1,8 +1,20 @@
 """What a report shows, in one language and for no particular medium. Every string is plain text."""
 
 from dataclasses import dataclass, field
+from typing import Literal
 
 from goodflops.spec.formats import Language
+
+
+@dataclass(frozen=True)
+class Subject:
+    """A team, job or node. Where it has a page of its own, its name links there."""
+
+    kind: Literal["team", "job", "node"]
+    name: str
+    cluster: str | None = None
+    # Where it is to be found, if the page is of no one period.
+    month: str | None = None
 
 
 @dataclass(frozen=True)
@@ -14,6 +26,7 @@ class Cell:
     colour: str | None = None
     bar: float | None = None
     is_minor: bool = False
+    subject: Subject | None = None
 
 
 @dataclass(frozen=True)
@@ -63,6 +76,12 @@ class Cards:
 class Notes:
     title: str
     items: list[str]
+
+
+@dataclass(frozen=True)
+class Names:
+    title: str
+    items: list[Cell]
 
 
 @dataclass(frozen=True)
@@ -172,7 +191,7 @@ class Graph:
 
 
 Chart = Sankey | Waterfall | Timeline | Curves | Tornado | Scaling | HeatMap | Graph
-Block = Table | Figures | Cards | Notes | Chart
+Block = Table | Figures | Cards | Notes | Names | Chart
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from goodflops.ledger.failures import DAY_S, FALSE_ALARM_CHANCE
 from goodflops.ledger.health import NodeHealth
 from goodflops.spec import formats
 from goodflops.views.document import Block, Cell, Figure, Figures, Notes, Section, Table
-from goodflops.views.phrases import UNKNOWN, Phrases, decimal_cell
+from goodflops.views.phrases import UNKNOWN, Phrases, decimal_cell, node_cell
 
 _COLOURS = {"critical": "lost", "warning": "idle", "watch": "no_records"}
 
@@ -50,7 +50,7 @@ def _tables(health: NodeHealth, say: Phrases, most_rows: int) -> Iterator[Table]
     if health.offenders:
         rows = [
             [
-                Cell(row.node),
+                node_cell(row.node),
                 decimal_cell(row.failures, 0),
                 decimal_cell(row.separate_failures, 0),
                 decimal_cell(row.expected_failures, 2),
@@ -63,7 +63,7 @@ def _tables(health: NodeHealth, say: Phrases, most_rows: int) -> Iterator[Table]
     if health.signs:
         rows = [
             [
-                Cell(sign.node, colour=_COLOURS[sign.severity]),
+                node_cell(sign.node, _COLOURS[sign.severity]),
                 Cell(say(f"health_severity_{sign.severity}")),
                 Cell(say.of(sign.evidence)),
                 Cell(say.of(sign.remedy)),
@@ -74,7 +74,12 @@ def _tables(health: NodeHealth, say: Phrases, most_rows: int) -> Iterator[Table]
     if health.stranded:
         has_cost = bool(health.currency)
         rows = [
-            [Cell(row.node), Cell(say.of(row.evidence)), decimal_cell(row.outages, 0), decimal_cell(row.gpu_hours, 1)]
+            [
+                node_cell(row.node),
+                Cell(say.of(row.evidence)),
+                decimal_cell(row.outages, 0),
+                decimal_cell(row.gpu_hours, 1),
+            ]
             + ([say.coins(row.cost)] if has_cost else [])
             for row in health.stranded[:most_rows]
         ]

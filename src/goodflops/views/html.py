@@ -1,4 +1,4 @@
-"""A Document as one HTML file that needs nothing from the network."""
+"""A Document as one HTML file that needs nothing from the network, or as a page that is served."""
 
 from functools import cache
 from importlib.util import find_spec
@@ -10,6 +10,7 @@ from markupsafe import Markup
 from goodflops.spec.formats import printable
 from goodflops.views import plotly_figures
 from goodflops.views.document import Chart, Document
+from goodflops.views.frame import Frame
 from goodflops.views.palette import PALETTE
 from goodflops.views.phrases import Phrases
 
@@ -17,11 +18,15 @@ MOST_ROWS = 200
 _PAGE = Path(__file__).with_name("page")
 
 
-def _plotly_js() -> Markup:
-    """Take the script from plotly's wheel, without the time that importing plotly takes."""
+ASSETS = ("page.css", "frame.css", "page.js", "levers.js", "plotly.min.js")
+
+
+def asset(name: str) -> str:
+    """Take plotly's script from its wheel, without the time that importing plotly takes."""
     spec = find_spec("plotly")
     assert spec and spec.origin
-    return Markup((Path(spec.origin).parent / "package_data" / "plotly.min.js").read_text(encoding="utf-8"))
+    folder = Path(spec.origin).parent / "package_data" if name == "plotly.min.js" else _PAGE
+    return (folder / name).read_text(encoding="utf-8")
 
 
 def _without_control_characters(value: object) -> object:
@@ -40,7 +45,7 @@ def _environment() -> Environment:
     )
 
 
-def render_html(document: Document) -> str:
+def render_html(document: Document, frame: Frame | None = None) -> str:
     has_charts = any(isinstance(block, Chart) for section in document.sections for block in section.blocks)
     return (
         _environment()
@@ -51,7 +56,9 @@ def render_html(document: Document) -> str:
             palette=PALETTE,
             kind_of=lambda block: type(block).__name__,
             figure_of=lambda chart: plotly_figures.figure(chart, document.lang),
-            asset=lambda name: Markup((_PAGE / name).read_text(encoding="utf-8")),
-            plotly_js=_plotly_js() if has_charts else "",
+            asset=lambda name: Markup(asset(name)),
+            has_charts=has_charts,
+            frame=frame,
+            href_of=frame.href_of if frame else lambda _: None,
         )
     )

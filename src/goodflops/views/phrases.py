@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from goodflops.spec import formats
 from goodflops.spec.formats import Language, Money
 from goodflops.spec.messages import Message, catalogue
-from goodflops.views.document import Cell
+from goodflops.views.document import Cell, Subject
 
 UNKNOWN = "–"
 
@@ -58,3 +58,11 @@ def share_cell(part: float | None, whole: float | None, colour: str | None = Non
     if part is None or not whole:
         return Cell(UNKNOWN)
     return Cell(formats.percent(part / whole), part / whole, colour, bar=part / whole if colour else None)
+
+
+def node_cell(name: str, colour: str | None = None) -> Cell:
+    return Cell(name, colour=colour, subject=Subject("node", name))
+
+
+def job_cell(job: str, cluster: str | None = None) -> Cell:
+    return Cell(job, subject=Subject("job", job, cluster))

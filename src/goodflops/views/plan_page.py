@@ -1,6 +1,7 @@
 """A plan as a Document: the decisions first, then the month's statement, then the years."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from importlib.metadata import version
 from itertools import accumulate
 
@@ -70,6 +71,21 @@ def plan_document(plan: Plan, lang: Language, most_rows: int) -> Document:
         sections=sections,
         footer=say("footer_plan", version=version("goodflops")),
     )
+
+
+def planning_document(plan: Plan, lang: Language, most_rows: int) -> Document:
+    """The same, with what the levers move at the top."""
+    document, say = plan_document(plan, lang, most_rows), Phrases(lang, plan.model.cluster.currency)
+    first = {say(f"section_{name}") for name in ("decisions", "100_revenue", "100_cost", "life", "stress")}
+    return replace(document, sections=sorted(document.sections, key=lambda section: section.title not in first))
+
+
+def actuals_document(plan: Plan, lang: Language) -> Document:
+    """Only the part that sets the plan beside the ledger, and what the plan rests on."""
+    assert plan.actuals
+    document, say = plan_document(plan, lang, 0), Phrases(lang, plan.model.cluster.currency)
+    sections = [actuals_section(plan, plan.actuals, say), document.sections[-1]]
+    return replace(document, kind=say("section_actuals"), figures=Figures([]), sections=sections)
 
 
 def _signed(say: Phrases, profit: float) -> str:

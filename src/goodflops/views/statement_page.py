@@ -31,7 +31,9 @@ def statement_document(statement: Statement, lang: Language, most_rows: int) -> 
     tables = StatementTables(statement, say, most_rows)
     hours: list[Block] = [*charts.waterfall(statement, say), tables.ladder(), tables.fates(), *tables.pools()]
     sections = [
-        *_findings(statement, say),
+        *findings_sections(
+            statement, say, _FINDINGS_SHOWN_IN_DETAIL if "stalled" in statement.by_fate else _FINDINGS_SHOWN
+        ),
         *hundred_sections(statement, say, tables),
         *meter_sections(statement, say),
         Section(say("section_hours"), say("lead_hours") if statement.cost else "", hours),
@@ -47,7 +49,7 @@ def statement_document(statement: Statement, lang: Language, most_rows: int) -> 
         lang=lang,
         kind=say("title_statement"),
         title=statement.name or say("title_statement"),
-        subtitle=say.of(_window(statement)),
+        subtitle=say.of(window_text(statement)),
         headline=_headline(statement, say),
         figures=Figures(_key_figures(statement, say)),
         warnings=Notes(say("section_warnings"), [say.of(warning) for warning in statement.warnings]),
@@ -56,7 +58,7 @@ def statement_document(statement: Statement, lang: Language, most_rows: int) -> 
     )
 
 
-def _window(statement: Statement) -> Message:
+def window_text(statement: Statement) -> Message:
     window, clock = statement.window, statement.window.clock
     text = Message(
         "subtitle_window" if clock.is_dated else "subtitle_undated",
@@ -121,11 +123,9 @@ def _key_figures(statement: Statement, say: Phrases) -> list[Figure]:
     return figures
 
 
-def _findings(statement: Statement, say: Phrases) -> list[Section]:
+def findings_sections(statement: Statement, say: Phrases, most: int | None = None) -> list[Section]:
     cards = []
-    for finding in statement.findings[
-        : _FINDINGS_SHOWN_IN_DETAIL if "stalled" in statement.by_fate else _FINDINGS_SHOWN
-    ]:
+    for finding in statement.findings[:most]:
         value, note = say("gpu_hours", hours=finding.gpu_hours), ""
         if statement.cost and finding.amount:
             value = say.money(finding.amount)

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from goodflops.model.rounding import apportion
 from goodflops.statement.result import FATES, NO_NAME, RUNGS, Cost, Group, Statement
-from goodflops.views.document import Cell, Table
+from goodflops.views.document import Cell, Subject, Table
 from goodflops.views.phrases import UNKNOWN, Phrases, decimal_cell, share_cell
 
 _PRICED_RUNGS = RUNGS[:4]
@@ -166,7 +166,9 @@ class StatementTables:
         rows = []
         for index, group in enumerate(groups[:shown]):
             name = say("row_none") if group.name == NO_NAME else group.name
-            rows.append(row(Cell(name, index if dimension == "job_size" else None), [group], "unobserved"))
+            subject = Subject("team", group.name) if dimension == "account" and group.attempts else None
+            label = Cell(name, index if dimension == "job_size" else None, subject=subject)
+            rows.append(row(label, [group], "unobserved"))
         footer = [row(Cell(say("row_others", count=len(groups) - shown)), groups[shown:], None)] * (shown < len(groups))
         footer.append(row(Cell(say("row_allocated")), groups, None))
         money = ["cost"] * bool(cost) + ["revenue"] * bool(revenue)

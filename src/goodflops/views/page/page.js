@@ -34,7 +34,7 @@ function sortBy(table, heading) {
   body.append(...[...body.rows].sort((a, b) => (order === "ascending" ? compare(a, b) : compare(b, a))));
 }
 
-for (const table of document.querySelectorAll("table.sortable")) {
+function prepareTable(table) {
   for (const heading of table.tHead.rows[0].cells) heading.addEventListener("click", () => sortBy(table, heading));
   if (table.tBodies[0].rows.length > ROWS_BEFORE_FOLD + 2) {
     const more = table.closest(".table").querySelector(".more");
@@ -46,7 +46,13 @@ for (const table of document.querySelectorAll("table.sortable")) {
     });
   }
 }
-document.getElementById("print").addEventListener("click", () => window.print());
-Promise.all([...document.querySelectorAll(".chart")].map(drawChart)).then(() => {
+
+async function prepare() {
+  delete document.body.dataset.drawn;
+  document.querySelectorAll("table.sortable").forEach(prepareTable);
+  document.getElementById("print").addEventListener("click", () => window.print());
+  await Promise.all([...document.querySelectorAll(".chart")].map(drawChart));
   document.body.dataset.drawn = "true";
-});
+}
+
+prepare();

@@ -1,0 +1,82 @@
+"""The usual period's statement and the ledger's freshness, as Prometheus gauges. What is unknown has no sample."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from typing import Any
+
+from prometheus_client import CollectorRegistry, Gauge, generate_latest
+
+from goodflops.ledger.report import Report
+from goodflops.server.answers import Question, indexed
+from goodflops.server.shelf import Pending
+from goodflops.spec.errors import GoodflopsError
+from goodflops.spec.xid import SEVERITIES
+
+# Each with its help and its labels.
+GAUGES = {
+    "ledger_covered_until_timestamp_seconds": ("The end of what the ledger has of a kind of record", "cluster", "kind"),
+    "periods_unfinished": ("Periods that are being worked out or wait for it",),
+    "statement_ready": ("1 if the gauges of the statement are there",),
+    "statement_timestamp_seconds": ("When the ledger was read for the statement",),
+    "window_timestamp_seconds": ("The start and end of the statement's window", "edge"),
+    "gpu_hours": ("GPU-hours in the window at a rung of the ladder", "rung"),
+    "fate_gpu_hours": ("GPU-hours in the window by fate", "fate"),
+    "pool_fate_gpu_hours": ("GPU-hours in the window by pool and fate", "pool", "fate"),
+    "cost": ("Cost in the window by line", "currency", "line"),
+    "revenue": ("Revenue in the window", "currency"),
+    "finding_gpu_hours": ("GPU-hours that could be won back", "finding"),
+    "finding_cost": ("What was paid for those hours", "currency", "finding"),
+    "node_failures": ("Node failures that began in the window",),
+    "nodes_with_signs": ("Nodes with a warning sign of this severity", "severity"),
+    "warnings": ("Warnings of the statement", "code"),
+}
+Samples = Mapping[Any, float | None]
+
+
+def _of_report(report: Report) -> Iterator[tuple[str, Samples]]:
+    statement, health = report.statement, report.detail and report.detail.node_health
+    yield "window_timestamp_seconds", {"start": statement.window.start_s, "end": statement.window.end_s}
+    yield "gpu_hours", statement.gpu_hours
+    yield "fate_gpu_hours", statement.by_fate
+    for name, pool in statement.pools.items():
+        yield "pool_fate_gpu_hours", {(name, fate): hours for fate, hours in pool.by_fate.items()}
+    yield "finding_gpu_hours", {finding.code: finding.gpu_hours for finding in statement.findings}
+    codes = [warning.code for warning in report.warnings]
+    yield "warnings", {code: codes.count(code) for code in codes}
+    if cost := statement.cost:
+        yield "cost", {(cost.currency, line): amount for line, amount in cost.by_line.items()}
+        yield "finding_cost", {(cost.currency, finding.code): finding.amount for finding in statement.findings}
+    if statement.revenue:
+        yield "revenue", {statement.revenue.currency: statement.revenue.total}
+    if health:
+        yield "node_failures", {(): health.failures if "unavailable" in statement.by_fate else None}
+        for severity in SEVERITIES:
+            yield "nodes_with_signs", {severity: len({sign.node for sign in health.signs if sign.severity == severity})}
+
+
+def _samples(question: Question) -> Iterator[tuple[str, Samples]]:
+    rows = sorted(question.state.coverage, key=lambda row: row.end_s)
+    yield "ledger_covered_until_timestamp_seconds", {(row.cluster, row.kind): row.end_s for row in rows}
+    is_ready = False
+    # A scrape does not wait.
+    with suppress(Pending, GoodflopsError):
+        index, worked, _ = indexed(question)
+        yield from _of_report(index.report)
+        yield "statement_timestamp_seconds", {(): worked.started_s}
+        is_ready = True
+    yield "statement_ready", {(): is_ready}
+    yield "periods_unfinished", {(): question.site.shelf.unfinished}
+
+
+def exposition(question: Question) -> bytes:
+    registry = CollectorRegistry()
+    gauges: dict[str, Gauge] = {}
+    for name, samples in _samples(question):
+        for key, value in samples.items():
+            if value is not None:
+                about, *labels = GAUGES[name]
+                if name not in gauges:
+                    gauges[name] = Gauge(f"goodflops_{name}", about, labels, registry=registry)
+                values = key if isinstance(key, tuple) else (key,)
+                (gauges[name].labels(*values) if labels else gauges[name]).set(value)
+    return generate_latest(registry)
