@@ -13,6 +13,7 @@ from python_calamine import CalamineWorkbook
 from typer.testing import CliRunner
 
 import goodflops
+from goodflops.acceptance.checking import check_record
 from goodflops.cli.app import app
 
 BUSBW = "metric: collective.all_reduce.busbw_peak, at_least: 228 GB/s"
@@ -261,7 +262,7 @@ def test_the_check_finds_later_changes(recorded):
     (recorded / "delivery" / "ping.txt").write_text(ping(rtt_ms=1.4))
     (recorded / "delivery" / "attested.csv").rename(recorded / "delivery" / "new.csv")
     (recorded / "contract.yaml").write_text("clauses: []")
-    found = goodflops.check_record(recorded / "record")
+    found = check_record(recorded / "record")
 
     assert [[name.rpartition("/")[2] for name in some] for some in (found.changed, found.missing, found.added)] == [
         ["contract.yaml", "ping.txt"],

@@ -159,7 +159,7 @@ def test_culprits_get_their_hosts_and_the_switch_that_they_share(files):
     cluster = files.save("pools: {a: {nodes: 'n[1-8]', gpus_per_node: 2}}\nnetwork: {nodes_per_leaf: 4}", "c.yaml")
     job = Job(ranks=16, stops={9: (20, 0), 14: (20, 0)})
 
-    result = goodflops.diagnose(job.write(files.folder / "dumps"), hosts="n[1-8]", cluster=cluster).to_dict()
+    result = goodflops.diagnose(job.write(files.folder / "dumps"), nodes="n[1-8]", cluster=cluster).to_dict()
 
     assert (result["culprit_hosts"], result["shared_switch"]) == (["n5", "n8"], "leaf2")
 

@@ -15,7 +15,7 @@ import goodflops
 from goodflops.cli.app import app
 from goodflops.estimate import fitting
 from goodflops.estimate.setting import published_constants
-from goodflops.estimate.validation import load_cases, mean_error
+from goodflops.estimate.validation import estimate_runs, load_cases, mean_error
 from goodflops.spec.cluster import Cluster
 
 HEADER = "id,model,gpu,gpus,seq,global_batch,tp,pp,micro_batch,step_time_s\n"
@@ -24,7 +24,7 @@ INFERENCE = "model,gpu,gpus,tp,input_len,output_len,concurrency,ttft_ms,tpot_ms\
 
 
 def predict(files, content, purpose="train", **options):
-    return goodflops.estimate_runs(purpose, files.save(content, "runs.csv"), **options).to_dict()
+    return estimate_runs(purpose, files.save(content, "runs.csv"), **options).to_dict()
 
 
 def test_every_row_is_predicted_as_the_same_job_would_be_and_measured_ones_are_scored(files):
@@ -122,7 +122,7 @@ def test_calibration_recovers_a_slower_stack_and_the_cluster_file_applies_it(fil
 
     printed = CliRunner().invoke(app, ["estimate", "train", "--runs", "own.csv", "--calibrate", "--json"])
     fitted = json.loads(printed.stdout)["calibration"]["h20"]
-    again = goodflops.estimate_runs("train", "own.csv", cluster="cluster.yaml").to_dict()
+    again = estimate_runs("train", "own.csv", cluster="cluster.yaml").to_dict()
 
     assert fitted["constants"]["matmul_efficiency"] == approx(0.55, rel=0.05)
     assert fitted["error_held_out"] < 0.02 < 0.25 < fitted["error_before"]

@@ -27,7 +27,7 @@ def test_a_hang_is_booked_once_and_beside_the_lost_work(files):
     ledger, dumps = files.folder / "ledger", played_at(files, Job(ranks=8, stops={1: (20, 0)}, silence_s=450), 4)
     before = report()
 
-    booked = [goodflops.diagnose(dumps, job="7", book=ledger).to_dict()["is_booked"] for _ in range(2)]
+    booked = [goodflops.diagnose(dumps, job="7", ledger=ledger).to_dict()["is_booked"] for _ in range(2)]
     after = report()
     goodflops.ingest(ledger=ledger, forget="waits")
 
@@ -43,7 +43,7 @@ def test_a_straggler_is_booked_as_waiting(files):
     report = ledgers.make(files, attempts=[attempt("7", 0, 4)])
     dumps = played_at(files, Job(ranks=8, compute_s=60, slow={3: 1.5}), 1)
 
-    cost = goodflops.diagnose(dumps, job="7", book=files.folder / "ledger").to_dict()["cost"]
+    cost = goodflops.diagnose(dumps, job="7", ledger=files.folder / "ledger").to_dict()["cost"]
 
     assert causes(report(), "waiting") == {"straggler": approx(cost["gpu_hours"], abs=0.01)}
 

@@ -9,8 +9,6 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from goodflops.acceptance.accept import accept
-    from goodflops.acceptance.checking import RecordCheck, check_record
-    from goodflops.acceptance.drafting import Draft, draft_contract
     from goodflops.acceptance.evidence import Evidence, evidence
     from goodflops.acceptance.result import Acceptance
     from goodflops.billing.bill import bill
@@ -21,7 +19,6 @@ if TYPE_CHECKING:
     from goodflops.estimate.fabric import FabricPlan, estimate_fabric
     from goodflops.estimate.inference import InferenceEstimate, estimate_infer
     from goodflops.estimate.training import TrainingEstimate, estimate_train
-    from goodflops.estimate.validation import RunPredictions, estimate_runs
     from goodflops.example.demo import demo
     from goodflops.guarding.decision import Guarded
     from goodflops.guarding.guard import guard
@@ -33,6 +30,7 @@ if TYPE_CHECKING:
     from goodflops.planning.compare import Comparison
     from goodflops.planning.planner import plan
     from goodflops.planning.result import Plan
+    from goodflops.server.serve import Server, serve
     from goodflops.simulation.result import Simulation
     from goodflops.simulation.simulate import simulate
     from goodflops.spec.errors import GoodflopsError
@@ -42,7 +40,6 @@ __all__ = [
     "Billing",
     "Comparison",
     "Diagnosis",
-    "Draft",
     "Drilled",
     "Evidence",
     "FabricPlan",
@@ -52,22 +49,18 @@ __all__ = [
     "Ingested",
     "Placing",
     "Plan",
-    "RecordCheck",
     "Report",
-    "RunPredictions",
+    "Server",
     "Simulation",
     "Starter",
     "TrainingEstimate",
     "accept",
     "bill",
-    "check_record",
     "demo",
     "diagnose",
-    "draft_contract",
     "drill",
     "estimate_fabric",
     "estimate_infer",
-    "estimate_runs",
     "estimate_train",
     "evidence",
     "guard",
@@ -76,6 +69,7 @@ __all__ = [
     "place",
     "plan",
     "report",
+    "serve",
     "simulate",
 ]
 
@@ -83,10 +77,6 @@ _HOMES = {
     "GoodflopsError": "spec.errors",
     "Acceptance": "acceptance.result",
     "accept": "acceptance.accept",
-    "RecordCheck": "acceptance.checking",
-    "check_record": "acceptance.checking",
-    "Draft": "acceptance.drafting",
-    "draft_contract": "acceptance.drafting",
     "Evidence": "acceptance.evidence",
     "evidence": "acceptance.evidence",
     "Drilled": "drilling.drill",
@@ -103,8 +93,6 @@ _HOMES = {
     "estimate_infer": "estimate.inference",
     "TrainingEstimate": "estimate.training",
     "estimate_train": "estimate.training",
-    "RunPredictions": "estimate.validation",
-    "estimate_runs": "estimate.validation",
     "Comparison": "planning.compare",
     "Plan": "planning.result",
     "plan": "planning.planner",
@@ -116,6 +104,8 @@ _HOMES = {
     "Placing": "placing.result",
     "place": "placing.place",
     "Starter": "ledger.starter",
+    "Server": "server.serve",
+    "serve": "server.serve",
     "demo": "example.demo",
     "init": "ledger.starter",
     "report": "ledger.report",

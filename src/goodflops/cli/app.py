@@ -20,6 +20,7 @@ from goodflops.cli import (
     place,
     plan,
     report,
+    schema,
     serve,
     simulate,
 )
@@ -27,27 +28,33 @@ from goodflops.cli.options import described, help_text
 
 app = typer.Typer(
     help=help_text("app"),
-    add_completion=False,
     no_args_is_help=True,
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
 )
-app.command("demo", help=help_text("demo"))(demo.run)
-app.command("report", help=help_text("report"), epilog=described("report", report.EXAMPLE))(report.run)
-app.command("ingest", help=help_text("ingest"), epilog=described("ingest", ingest.EXAMPLE))(ingest.run)
-app.command("bill", help=help_text("bill"), epilog=described("bill", bill.EXAMPLE))(bill.run)
-app.command("serve", help=help_text("serve"), epilog=described("serve", serve.EXAMPLE))(serve.run)
-app.command("diagnose", help=help_text("diagnose"), epilog=described("diagnose", diagnose.EXAMPLE))(diagnose.run)
-app.command("guard", help=help_text("guard"), epilog=described("guard", guard.EXAMPLE))(guard.run)
-app.command("simulate", help=help_text("simulate"), epilog=described("simulate", simulate.EXAMPLE))(simulate.run)
-app.command("place", help=help_text("place"), epilog=described("place", place.EXAMPLE))(place.run)
-app.command("evidence", help=help_text("evidence"), epilog=described("evidence", evidence.EXAMPLE))(evidence.run)
-app.command("accept", help=help_text("accept"), epilog=described("accept", accept.EXAMPLE))(accept.run)
-app.command("drill", help=help_text("drill"), epilog=described("drill", drill.EXAMPLE))(drill.run)
-app.command("plan", help=help_text("plan"), epilog=described("plan", plan.EXAMPLE))(plan.run)
+# In the order of a cluster's life.
+_COMMANDS = (
+    demo,
+    init,
+    plan,
+    evidence,
+    accept,
+    drill,
+    report,
+    ingest,
+    bill,
+    serve,
+    simulate,
+    place,
+    diagnose,
+    guard,
+    schema,
+)
+for _module in _COMMANDS:
+    _name = _module.__name__.rpartition(".")[2]
+    app.command(_name, help=help_text(_name), epilog=described(_name, _module.EXAMPLE))(_module.run)
 app.add_typer(estimate.app, name="estimate")
-app.command("init", help=help_text("init"), epilog=described("init", init.EXAMPLE))(init.run)
 
 
 def _show_version(is_asked: bool) -> None:

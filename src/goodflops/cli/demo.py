@@ -4,15 +4,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
-from goodflops.cli.options import Json, Lang, help_text
+from goodflops.cli.options import Json, Lang, option
 from goodflops.cli.output import reporting
 from goodflops.spec.messages import Message
 
+EXAMPLE = "goodflops demo --out demo"
+
 
 def run(
-    out: Annotated[Path, typer.Option("--out", metavar="DIR", help=help_text("demo_out"))] = Path("goodflops-demo"),
+    out: Annotated[Path, option("out", "DIR", "demo_out")] = Path("goodflops-demo"),
     as_json: Json = False,
     lang: Lang = None,
 ) -> None:
@@ -21,6 +21,5 @@ def run(
         from goodflops.views.report_page import report_document
 
         result, badge = demo(out, output.lang), Message("synthetic").text(output.lang)
-        output.show(
-            result, lambda rows: replace(report_document(result, output.lang, rows), badge=badge), out / "index.html"
-        )
+        output.show(result, lambda rows: replace(report_document(result, output.lang, rows), badge=badge), None)
+        output.tell(Message("story_open", file=out / "index.html").text(output.lang))

@@ -10,18 +10,18 @@ from goodflops.cli.output import EXIT_BAD_NEWS, EXIT_CANNOT_TELL, refuse_to_over
 
 EXAMPLE = """\
 goodflops diagnose dumps/ --html why.html
-goodflops diagnose --job 81234 --cluster cluster.yaml --book ledger"""
+goodflops diagnose --job 81234 --cluster cluster.yaml --ledger ledger"""
 
 
 def run(
     paths: Annotated[list[str] | None, typer.Argument(metavar="[PATH]...", help=help_text("diagnose_paths"))] = None,
     job: Annotated[str | None, option("job", "ID", "diagnose_job")] = None,
     world_size: Annotated[int | None, option("world-size", "N")] = None,
-    hosts: Annotated[str | None, option("hosts", "LIST")] = None,
+    nodes: Annotated[str | None, option("nodes", "LIST", "hosts")] = None,
     request_dumps: Annotated[bool, option("request-dumps")] = False,
     cluster: Annotated[Path | None, option("cluster", "FILE")] = None,
     pool: Annotated[str | None, option("pool", "NAME", "diagnose_pool")] = None,
-    book: Annotated[Path | None, option("book", "LEDGER")] = None,
+    ledger: Annotated[Path | None, option("ledger", "DIR", "book")] = None,
     html: Html = None,
     overrides: Overrides = None,
     as_json: Json = False,
@@ -36,12 +36,12 @@ def run(
             *(paths or ()),
             world_size=world_size,
             job=job,
-            hosts=hosts,
+            nodes=nodes,
             request_dumps=request_dumps,
             cluster=cluster,
             overrides=overrides or (),
             pool=pool,
-            book=book,
+            ledger=ledger,
             progress=output.progress,
         )
         output.show(result, lambda most_rows: diagnosis_document(result, output.lang, most_rows), html)

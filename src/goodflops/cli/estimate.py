@@ -32,7 +32,9 @@ Runs = Annotated[Path | None, option("runs", "FILE")]
 Calibrate = Annotated[bool, option("calibrate")]
 Out = Annotated[Path | None, option("out", "FILE", "calibration_out")]
 
-app = typer.Typer(help=help_text("estimate"), no_args_is_help=True, rich_markup_mode=None)
+app = typer.Typer(
+    help=help_text("estimate"), epilog=described("train", TRAIN_EXAMPLE), no_args_is_help=True, rich_markup_mode=None
+)
 
 
 @app.command("train", help=help_text("train"), epilog=described("train", TRAIN_EXAMPLE))

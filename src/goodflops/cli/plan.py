@@ -19,7 +19,7 @@ def run(
     html: Html = None,
     xlsx: Annotated[Path | None, option("xlsx", "FILE")] = None,
     overrides: Overrides = None,
-    month: Annotated[int | None, option("month", "N", "plan_month")] = None,
+    month: Annotated[str | None, option("month", "MONTH", "plan_month")] = None,
     draws: Annotated[int, option("draws", "N")] = 10_000,
     seed: Annotated[int, option("seed", "N")] = 0,
     ledger: Annotated[Path | None, option("ledger", "DIR", "plan_ledger")] = None,

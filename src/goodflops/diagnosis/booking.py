@@ -30,7 +30,7 @@ def book(ledger: Path, job: str, finding: Finding, ended_s: float | None) -> lis
         start_s = end_s - loss.seconds
         clusters = {one.cluster for one in attempts if one.start_s < end_s and (one.is_open or one.end_s > start_s)}
         if len(clusters) > 1:
-            raise GoodflopsError("job_in_two_clusters", "--book", job=job, names=sorted(clusters))
+            raise GoodflopsError("job_in_two_clusters", "--ledger", job=job, names=sorted(clusters))
         cause = "hang" if finding.verdict != "slow" else "straggler"
         rows = [
             JobWait(next(iter(clusters), ""), job, from_s, to_s, cause, loss.share)

@@ -26,12 +26,12 @@ def diagnose(
     *paths: str | Path,
     world_size: int | None = None,
     job: str | None = None,
-    hosts: str | None = None,
+    nodes: str | None = None,
     request_dumps: bool = False,
     cluster: str | Path | None = None,
     overrides: Sequence[str] = (),
     pool: str | None = None,
-    book: str | Path | None = None,
+    ledger: str | Path | None = None,
     progress: Progress | None = None,
 ) -> Diagnosis:
     """Name the ranks that hang or slow a job, from its dumps, logs, RAS reports and Inspector records.
@@ -45,7 +45,7 @@ def diagnose(
     spec = read_cluster(cluster, overrides)
     if pool and pool not in spec.pools:
         raise GoodflopsError("unknown_word", "--pool", value=pool, hint=choices_hint(pool, list(spec.pools)))
-    host_list = hostlist.expand(hosts) if hosts else []
+    host_list = hostlist.expand(nodes) if nodes else []
     slurm_job, warnings = _slurm_job(job, bool(paths))
     if paths:
         if request_dumps:
@@ -61,12 +61,12 @@ def diagnose(
     result.job = job or result.job
     result.warnings[:0] = warnings
     locate_and_price(result, spec, pool, slurm_job.nodes if slurm_job else [], slurm_job.gpus if slurm_job else None)
-    if book is not None:
+    if ledger is not None:
         from goodflops.diagnosis import booking
 
         if not result.job:
-            raise GoodflopsError("booking_needs_job", "--book")
-        remarks = booking.book(Path(book), result.job, result.finding, slurm_job.end_s if slurm_job else None)
+            raise GoodflopsError("booking_needs_job", "--ledger")
+        remarks = booking.book(Path(ledger), result.job, result.finding, slurm_job.end_s if slurm_job else None)
         result.warnings += remarks
         result.is_booked = all(remark.code == "booked_without_job" for remark in remarks)
     return result

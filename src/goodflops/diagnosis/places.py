@@ -7,7 +7,7 @@ from goodflops.spec.errors import GoodflopsError
 def in_blocks(hosts: list[str], world_size: int) -> dict[int, str]:
     """Launchers fill one host after the other."""
     if not hosts or world_size % len(hosts):
-        raise GoodflopsError("hosts_do_not_divide", "--hosts", count=len(hosts), size=world_size)
+        raise GoodflopsError("hosts_do_not_divide", "--nodes", count=len(hosts), size=world_size)
     return {rank: hosts[rank * len(hosts) // world_size] for rank in range(world_size)}
 
 

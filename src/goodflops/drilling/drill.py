@@ -200,7 +200,7 @@ def drill(
         raise error.at("--size") from None
     setup = Setup(
         drills=tuple(dict.fromkeys(name.replace("-", "_") for name in drills)),
-        via=via,
+        via=via.removesuffix(":"),
         named=tuple(dict.fromkeys(hostlist.expand(nodes))) if nodes else (),
         out=Path(out).resolve(),
         cluster=read_cluster(cluster, overrides),
@@ -223,7 +223,7 @@ def drill(
     )
     setup.check()
     result = Drilled(
-        via, list(setup.hosts), {name: _steps(setup, name) for name in setup.drills}, setup.cluster.currency
+        setup.via, list(setup.hosts), {name: _steps(setup, name) for name in setup.drills}, setup.cluster.currency
     )
     if apply:
         if not (fault or ask) and (manual := next((name for name in setup.drills if name in ("link", "power")), None)):

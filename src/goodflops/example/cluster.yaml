@@ -47,7 +47,23 @@ monthly_costs:
   spares: 60,000
 
 sales:
-  sold_share: 80%
+  sold_share: 85%
+
+billing:
+  rules:
+    - {account: "foundation, alignment", tenant: Northlight AI}
+    - {account: vision, tenant: Pixel Forge}
+    - {account: "speech, search", tenant: 云帆科技}
+    - {account: research, tenant: University lab}
+
+tenants:
+  Northlight AI: {discount: 10%}
+  Pixel Forge: {}
+  云帆科技: {}
+  University lab: {discount: 50%}
+
+simulation:
+  policy: fifo
 
 plan:
   start: 2025-09-01

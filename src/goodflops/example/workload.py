@@ -1,4 +1,4 @@
-"""A seeded month of jobs and faults on the example cluster, run through a small scheduler with backfill."""
+"""A seeded month of jobs and faults on the example cluster, run through a scheduler that starts them in order."""
 
 import heapq
 import itertools
@@ -43,12 +43,12 @@ class _Stream:
 
 
 _STREAMS = (
-    _Stream("foundation", "pretrain", "gpu", 0.8, (64, 64, 96), 30, 0.2, keeps_office_hours=False),
+    _Stream("foundation", "pretrain", "gpu", 1.0, (64, 96, 128), 22, 0.2, keeps_office_hours=False),
     _Stream("foundation", "ablation", "gpu", 14, (16, 32), 5, 0.24),
     _Stream("alignment", "sft", "gpu", 60, (8, 8, 16), 2.6, 0.2),
     _Stream("vision", "diffusion", "gpu", 38, (4, 8), 4.5, 0.16),
     _Stream("research", "notebook", "gpu", 150, (1, 1, 2), 1.3, 0.08),
-    _Stream("speech", "asr-train", "npu", 12, (8, 16, 32), 8, 0.2),
+    _Stream("speech", "asr-train", "npu", 11, (8, 16, 64), 8, 0.2),
     _Stream("search", "embed", "npu", 80, (1, 2, 4, 8), 2.4, 0.1),
 )
 
@@ -157,11 +157,8 @@ class _Scheduler:
             self.finish(attempt)
 
     def _start_jobs(self, pool: str) -> None:
-        """First come, first served; behind a job that does not fit, only short ones may go ahead."""
-        is_blocked = False
+        """First come, first served, which is the example's largest loss."""
         for attempt in [one for one in self.queue if one.stream.pool == pool]:
-            if is_blocked and attempt.limit_s > 8 * HOUR_S:
-                continue
             each = min(attempt.gpus, GPUS_PER_NODE)
             usable = [
                 node
@@ -169,8 +166,7 @@ class _Scheduler:
                 if node.startswith(pool) and free >= each and node not in self.closed
             ]
             if len(usable) * each < attempt.gpus:
-                is_blocked = True
-                continue
+                return
             attempt.nodes = sorted(usable, key=lambda node: self.free[node])[: attempt.gpus // each]
             attempt.start_s = self.now_s
             for node in attempt.nodes:

@@ -22,8 +22,10 @@ _USUAL_WINDOW_S = 30 * 86400
 _FEWEST_FAILURES = 3
 
 
-def measure(folder: Path, cluster: Cluster, start: When, end: When) -> Report:
+def measure(folder: Path, cluster: Cluster, start: When, end: When, month: str | None) -> Report:
     """Without a window, take the last 30 days that the ledger covers."""
+    if month:
+        return report_on(Records(ledger=folder), cluster, Asked(month=month))
     clock = Clock(zone_of(cluster, None)[0])
     start_s, end_s = moment_s(start, "--from", clock), moment_s(end, "--to", clock)
     with open_workspace() as workspace:

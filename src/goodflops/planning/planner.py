@@ -18,6 +18,7 @@ from goodflops.planning.result import Life, Plan
 from goodflops.planning.sheet import Inputs
 from goodflops.planning.workloads import Load
 from goodflops.readers.cluster_file import read_cluster
+from goodflops.spec import units
 from goodflops.spec.cluster import Cluster
 from goodflops.spec.errors import GoodflopsError
 from goodflops.spec.messages import Message
@@ -38,7 +39,7 @@ MONTHLY_ROWS = (
 def plan(
     *clusters: str | Path,
     overrides: Sequence[str] = (),
-    month: int | None = None,
+    month: int | str | None = None,
     draws: int = USUAL_DRAWS,
     seed: int = 0,
     ledger: str | Path | None = None,
@@ -47,8 +48,9 @@ def plan(
 ) -> Plan | Comparison:
     """Forecast one cluster file, or compare several. `overrides` is `--set`, and applies to each.
 
-    `month` picks the month of the statement and the stress test; the default is the first in full operation. `draws`
-    and `seed` serve inputs that are ranges. `ledger` sets what it measured from `start` to `end` beside the plan.
+    `month`, a number or such as "2026-11", picks the month of the statement and the stress test; the default is the
+    first in full operation. `draws` and `seed` serve inputs that are ranges. `ledger` sets what it measured in that
+    calendar month, or from `start` to `end`, beside the plan.
     Raises `GoodflopsError` for bad input.
     """
     if not clusters:
@@ -63,13 +65,32 @@ def plan(
     plans = []
     for path in clusters:
         try:
+            number = _month_number(path, overrides, month) if isinstance(month, str) else month
             if ledger is None:
-                plans.append(plan_of(path, overrides, month, draws, seed))
+                plans.append(plan_of(path, overrides, number, draws, seed))
             else:
-                plans.append(_beside_ledger(path, overrides, month, draws, seed, Path(ledger), (start, end)))
+                is_dated = isinstance(month, str) and not month.isdecimal() and not (start or end)
+                window = (None, None, str(month)) if is_dated else (start, end, None)
+                plans.append(_beside_ledger(path, overrides, number, draws, seed, Path(ledger), window))
         except GoodflopsError as error:
             raise error if error.file else error.at(str(path)) from None
     return plans[0] if len(plans) == 1 else compare(plans, [str(path) for path in clusters])
+
+
+def _month_number(path: str | Path, overrides: Sequence[str], month: str) -> int:
+    if month.isdecimal():
+        return int(month[:9])
+    try:
+        first_day = units.parse_moment(month)
+    except GoodflopsError as error:
+        raise error.at("--month") from None
+    frame = frame_of(read_cluster(path, overrides))
+    labels = [frame.label(number) for number in range(1, frame.months + 1)]
+    if not labels[0]:
+        raise GoodflopsError("needs_key", "--month", other="plan.start")
+    if first_day.day != 1 or f"{first_day:%Y-%m}" not in labels:
+        raise GoodflopsError("month_outside_plan", "--month", value=month, first=labels[0], last=labels[-1])
+    return labels.index(f"{first_day:%Y-%m}") + 1
 
 
 def plan_of(path: str | Path, overrides: Sequence[str], month: int | None, draws: int, seed: int) -> Plan:
@@ -87,7 +108,7 @@ def _beside_ledger(
     draws: int,
     seed: int,
     ledger: Path,
-    window: tuple[str | date | None, ...],
+    window: tuple[str | date | None, str | date | None, str | None],
 ) -> Plan:
     # Most plans need no ledger, and start quicker without its libraries.
     from goodflops.planning import actuals

@@ -78,6 +78,8 @@ def account(played: Played, window: Window) -> tuple[Statement, list[Period]]:
             if one.start_s < window.end_s and one.end_s > window.start_s
         )
         workspace.create_table("outages", OUTAGES, outages)
+        # Tenants' terms ask for these.
+        workspace.db.execute("CREATE VIEW listed_events AS FROM outages")
         extent = Extent(1, window.start_s, window.end_s, window.end_s, window.start_s, window.end_s, True, [], True, [])
         source = JobSource(0, played.policy, False, window.clock.is_dated, True, True, extent)
         context = Context(

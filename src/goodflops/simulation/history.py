@@ -81,7 +81,10 @@ def _explain(context: Context) -> None:
     if count := counts.get("no_pool"):
         context.warn("jobs_without_pool", count=count)
     if count := counts.get("never_ran"):
-        context.assume("pending_left_out", count=count)
+        if context.has_outcomes:
+            context.assume("pending_left_out", count=count)
+        else:
+            context.warn("jobs_without_duration", count=count)
     if count := workspace.row("SELECT count(*) FROM history WHERE is_redrawn")[0]:
         context.assume("failures_redrawn", count=count)
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from goodflops.model import reliability
 from goodflops.simulation.playing import Played
+from goodflops.simulation.records import OUTCOME_NUMBERS
 from goodflops.spec.cluster import Cluster
 from goodflops.spec.errors import GoodflopsError, choices_hint
 from goodflops.spec.simulation import POLICIES
@@ -51,7 +52,7 @@ def _mixing(base: Played) -> Changes:
 
 
 def _checkpoint_interval(base: Played) -> Changes:
-    """The best one for the size of job that an average GPU-hour is in."""
+    """The best one for how often the work of an average GPU is thrown away, by faults and by the jobs' own failures."""
     given, attempts = base.cluster.reliability, base.attempts
     gpu_s = np.nan_to_num(attempts["gpus"] * (attempts["end_s"] - attempts["start_s"])) * (attempts["job"] >= 0)
     if not (given.failures_per_1000_node_days and given.checkpoint_write_minutes and gpu_s.any()):
@@ -59,6 +60,9 @@ def _checkpoint_interval(base: Played) -> Changes:
     node_gpus = np.array([base.cluster.pools[name].gpus_per_node for name in base.pools])[attempts["pool"].astype(int)]
     nodes = float(np.average(np.ceil(attempts["gpus"] / node_gpus), weights=gpu_s))
     mtbf = reliability.mtbf_minutes(nodes, given.failures_per_1000_node_days)
+    own = [OUTCOME_NUMBERS[name] for name in given.lost_outcomes if name not in ("node_fail", "boot_fail")]
+    has_failed = np.isin(attempts["outcome"], own) & (gpu_s > 0)
+    mtbf = 1 / (1 / mtbf + 60 * float(attempts["gpus"][has_failed].sum() / gpu_s.sum()))
     best = max(round(reliability.best_interval_minutes(mtbf, given.checkpoint_write_minutes)), 1)
     return {} if best == given.checkpoint_interval_minutes else {"reliability.checkpoint_interval_minutes": str(best)}
 

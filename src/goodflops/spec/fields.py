@@ -3,9 +3,9 @@
 import re
 import unicodedata
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
-from typing import Annotated, Any, NoReturn, TypeVar
+from typing import Annotated, Any, Literal, NoReturn, TypeVar
 from zoneinfo import ZoneInfo
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, PlainValidator, ValidationError, model_validator
@@ -137,7 +137,7 @@ def keyword(*choices: str) -> PlainValidator:
         word = unicodedata.normalize("NFKC", text).lower().replace("-", "_")
         return word if word in choices else refuse("unknown_word", value=text, hint=choices_hint(word, choices))
 
-    return from_text(parse)
+    return replace(from_text(parse), json_schema_input_type=Literal[choices])
 
 
 def _bounded(low: float, high: float, parse: Callable[[str], float]) -> Callable[[str], float]:

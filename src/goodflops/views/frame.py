@@ -47,7 +47,8 @@ class Menu:
 class Frame:
     tabs: tuple[Link, ...]
     notice: str = ""
-    # The next page of a story.
+    # Of a story: the command that makes this page, and the next page.
+    command: str = ""
     onward: Link | None = None
     # The rest is only for pages that are served.
     is_served: bool = False
