@@ -1,10 +1,12 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# Tests start hundreds of processes, each of which would compile the package anew.
+unexport PYTHONDONTWRITEBYTECODE
 
 # These need other programs: torch, Slurm, Prometheus, Kubernetes, Chromium and LibreOffice.
 LAB_TESTS := tests/lab tests/test_browser.py tests/test_plan_workbook.py
 
-.PHONY: demo test test-slow test-lab test-gpu lint benchmark constraints
+.PHONY: demo test test-slow test-lab test-gpu lint benchmark reference constraints
 
 demo: .venv/.installed
 	$(BIN)/goodflops demo --out out/demo
@@ -33,11 +35,15 @@ benchmark: .venv/.installed-benchmark
 	$(BIN)/python benchmarks/estimate.py
 	$(BIN)/python benchmarks/ledger.py
 	$(BIN)/python benchmarks/bill.py
+	$(BIN)/python benchmarks/serve.py
 	$(BIN)/python benchmarks/diagnose.py --large
 	$(BIN)/python benchmarks/guard.py
 	$(BIN)/python benchmarks/simulate.py
 	$(BIN)/python benchmarks/accept.py
 	$(BIN)/python benchmarks/report.py
+
+reference: .venv/.installed
+	$(BIN)/python tools/write_reference.py
 
 # torch is pinned in pyproject.toml; what it needs depends on the machine.
 constraints: $(BIN)/pip

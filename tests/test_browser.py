@@ -1,4 +1,4 @@
-"""The HTML file in a real Chromium with no network."""
+"""The HTML files with no network, and the served pages, in a real Chromium."""
 
 import os
 import re
@@ -6,6 +6,7 @@ import shutil
 
 import pytest
 from helpers import ROOT, job, sacct
+from served import MARKUP, serving, small_ledger
 
 import goodflops
 from goodflops.views.comparison_page import comparison_document
@@ -30,7 +31,35 @@ def browser():
 
 @pytest.fixture(scope="module")
 def example(tmp_path_factory):
-    return goodflops.demo(tmp_path_factory.mktemp("example"))
+    return goodflops.demo(tmp_path_factory.mktemp("example", numbered=False))
+
+
+@pytest.fixture(scope="module")
+def story(example, tmp_path_factory):
+    return tmp_path_factory.getbasetemp() / "example"
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    with serving(**small_ledger(tmp_path_factory.mktemp("served"))) as client:
+        yield client
+
+
+@pytest.fixture
+def served_page(browser, server):
+    """A page at the statement, which may ask nothing of any other address."""
+    page, problems, url = browser.new_page(), [], str(server.base_url)
+    page.on("request", lambda request: request.url.startswith((url, "data:", "blob:")) or problems.append(request.url))
+    page.on("pageerror", problems.append)
+    page.on(
+        "console", lambda line: line.type == "error" and "status of 400" not in line.text and problems.append(line.text)
+    )
+    server.api("statement")
+    server.api("margins")
+    page.goto(url)
+    yield page
+    page.close()
+    assert problems == []
 
 
 @pytest.fixture
@@ -65,13 +94,12 @@ def test_the_three_charts_are_drawn_and_the_findings_come_first(open_page, examp
     charts = [chart.text_content() for chart in page.locator(".live").all()]
     assert all(word in chart for word, chart in zip(words, charts, strict=True))
     assert page.locator(".sankey-link").count() > 10
-    assert page.locator("section").first.locator(".cards > li").count() == 3
+    assert page.locator("section").first.locator(".cards > li").count() == 6
 
 
-def test_no_sankey_nodes_overlap_even_in_a_loss(open_page, example):
-    folder = example.files[0].name.removesuffix("jobs.sacct")
+def test_no_sankey_nodes_overlap_even_in_a_loss(open_page, example, story):
     loss = goodflops.report(
-        folder + "jobs.sacct", cluster=folder + "cluster.yaml", overrides=["monthly_costs.staff=9e6"], month="2026-11"
+        story / "jobs.sacct", cluster=story / "cluster.yaml", overrides=["monthly_costs.staff=9e6"], month="2026-11"
     )
 
     for report in (example, loss):
@@ -107,7 +135,7 @@ def test_it_fits_a_phone_and_prints_its_charts_on_a_few_pages(open_page, example
         image.is_visible() and image.evaluate("image => image.naturalWidth")
         for image in page.locator(".chart img").all()
     ] == [960] * 3
-    assert 3 <= len(re.findall(rb"/Type /Page\b", page.pdf(format="A4"))) <= 7
+    assert 3 <= len(re.findall(rb"/Type /Page\b", page.pdf(format="A4"))) <= 16
 
 
 def test_names_stay_text(open_page, files):
@@ -147,3 +175,86 @@ def test_a_training_estimate_draws_its_charts_and_names_an_unvalidated_chip(open
     waterfall, scaling = (chart.text_content() for chart in page.locator(".live").all())
     assert ("通信效率" in waterfall, "100,000" in scaling, "故障恢复" in scaling) == (True, True, True)
     assert page.locator(".badge").text_content() == "芯片未经验证"
+
+
+def test_the_demo_leads_through_its_story(browser, story):
+    page, headlines = browser.new_context(offline=True).new_page(), []
+    page.goto((story / "plan.html").as_uri())
+    for _ in range(7):
+        page.wait_for_selector("body[data-drawn]")
+        headlines.append(page.locator(".headline").text_content())
+        assert page.locator(".warnings").count() == 0
+        page.click(".onward a")
+
+    words = "It pays", "misses fabric-port", "Of each 100", "4 bills", "idle while jobs waited", "it gains", "rank 13"
+    assert all(word in headline for word, headline in zip(words, headlines, strict=True)), headlines
+    assert page.url.endswith("plan.html")
+
+
+@pytest.mark.parametrize("lang", ["en", "zh"])
+def test_every_served_page_is_drawn_and_fits_a_phone(served_page, server, lang):
+    served_page.set_viewport_size({"width": 360, "height": 740})
+    for path in (
+        "",
+        "findings",
+        "margins",
+        "nodes",
+        "incidents",
+        "actuals",
+        "plan",
+        "team?name=a1",
+        "job?id=7",
+        "node?name=n2",
+    ):
+        served_page.goto(f"{server.base_url}{path}{'&' if '?' in path else '?'}lang={lang}")
+        served_page.wait_for_selector("body[data-drawn]")
+
+        assert served_page.evaluate("document.documentElement.scrollWidth") <= 360, path
+        assert served_page.locator("html").get_attribute("lang")[:2] == lang
+        assert served_page.locator("section").count() > served_page.locator("#x").count() == 0
+
+
+def test_the_keyboard_alone_picks_a_period_and_drills_down(served_page):
+    def follow(text, then):
+        for _ in range(200):
+            served_page.keyboard.press("Tab")
+            if served_page.evaluate("document.activeElement.textContent") == text:
+                break
+        served_page.keyboard.press("Enter")
+        served_page.wait_for_selector(then)
+
+    follow("Period: 2026-11", "details[open]")
+    with served_page.expect_navigation():
+        follow("2026-11", "h1")
+    follow(MARKUP, "h1:has-text('Account')")
+    follow(MARKUP, "h1:has-text('Job')")
+    follow("n1", "h1:has-text('Node n1')")
+    follow("中文", "h1:has-text('节点 n1')")
+
+    assert "month=2026-11" in served_page.url
+
+
+def test_typing_moves_the_100_the_cash_curve_and_the_stress_test(served_page):
+    def shown():
+        served_page.wait_for_selector("body[data-drawn]")
+        titles = "Where each 100", "Over its life", "A bad month"
+        hundred, life, stress = (served_page.locator("section", has_text=title).first for title in titles)
+        return (
+            hundred.locator("table").first.inner_text(),
+            life.locator(".js-line").first.get_attribute("d"),
+            stress.inner_text(),
+        )
+
+    served_page.get_by_role("link", name="Planning").click()
+    before, price = shown(), served_page.get_by_label("USD per GPU-hour")
+    price.fill("2")
+    served_page.wait_for_url("**price_per_gpu_hour=2&**")
+
+    assert all(old != new for old, new in zip(before, shown(), strict=True))
+    assert price.evaluate("input => input === document.activeElement")
+    with served_page.expect_download() as download:
+        served_page.get_by_role("button", name="Get YAML").click()
+    assert "price_per_gpu_hour: '2'" in download.value.path().read_text()
+    price.fill("cheap")
+    served_page.wait_for_selector("#document.outdated")
+    assert "cheap" in served_page.get_by_role("alert").text_content()

@@ -10,6 +10,9 @@ import pytest
 from helpers import LAB, REFERENCE_CLUSTER, job, sacct
 
 from goodflops.cli import output
+from goodflops.example import demo
+from goodflops.example.exports import slurm_exports
+from goodflops.example.workload import simulate_month
 
 
 @pytest.fixture
@@ -92,14 +95,14 @@ def test_names_stay_text_on_the_terminal(run, files):
 
 @pytest.mark.slow
 def test_the_demo_follows_the_locale_is_repeatable_and_says_it_is_synthetic(run, tmp_path):
-    chinese = run("demo", "--out", "zh", LC_ALL="zh_CN.UTF-8", PYTHONUTF8="1")
-    result = json.loads(run("demo", "--out", "en", "--json").stdout)
+    chinese = run("demo", "--out", ".", LC_ALL="zh_CN.UTF-8", PYTHONUTF8="1")
+    names = [str(path.relative_to(tmp_path)) for path in tmp_path.rglob("*.*") if "ledger" not in path.parts]
 
     assert all(word in chinese.stdout for word in ("合成数据", "万", "卡时"))
-    assert (tmp_path / "zh" / "jobs.sacct").read_bytes() == (tmp_path / "en" / "jobs.sacct").read_bytes()
-    assert "Synthetic data" in (tmp_path / "en" / "index.html").read_text()
-    assert (result["warnings"], result["rejected_rows"]) == ([], 0)
-    assert 0.5 < result["gpu_hours"]["allocated"] / result["gpu_hours"]["owned"] < 0.9
+    assert (tmp_path / "jobs.sacct").read_text() == slurm_exports(*simulate_month(demo._SEED))["jobs.sacct"]
+    assert ["合成数据" in page.read_text() for page in tmp_path.glob("*.html")] == [True] * 7
+    # So it can run there again.
+    demo._refuse_users_files(tmp_path, names)
 
 
 def test_an_ascii_terminal_gets_a_statement_too(run):

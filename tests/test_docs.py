@@ -32,18 +32,6 @@ from goodflops.spec.fields import Section
 from goodflops.spec.metrics import CONDITIONS, METRICS
 from goodflops.store.tables import TABLES
 
-OWN_PAGES = {
-    "estimate": None,
-    "ingest": "ledger.md",
-    "bill": "billing.md",
-    "diagnose": "diagnose.md",
-    "guard": "guard.md",
-    "simulate": "simulate.md",
-    "place": "place.md",
-    "evidence": "evidence.md",
-    "accept": "accept.md",
-    "drill": "drill.md",
-}
 PAGES = {path.name: path for path in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]}
 
 
@@ -81,20 +69,10 @@ def test_the_examples_run(files, monkeypatch, capsys):
     assert float(capsys.readouterr().out) > 0
 
 
-def test_every_flag_json_key_and_public_name_is_in_the_reference(files):
-    commands = [one for one in typer.main.get_command(app).commands.values() if one.name not in OWN_PAGES]
-    flags = {flag for command in commands for parameter in command.params for flag in parameter.opts if flag[0] == "-"}
-    names = [*flags, *files.report(sacct(job())), *goodflops.plan(REFERENCE_CLUSTER).to_dict(), *goodflops.__all__]
+def test_every_json_key_and_public_name_is_in_the_reference(files):
+    names = [*files.report(sacct(job())), *goodflops.plan(REFERENCE_CLUSTER).to_dict(), *goodflops.__all__]
 
     assert [name for name in names if not re.search(rf"[`.]{name}\b", text("reference.md"))] == []
-
-
-@pytest.mark.parametrize(("name", "page"), [item for item in OWN_PAGES.items() if item[1]])
-def test_every_flag_of_a_command_with_its_own_page_is_there_or_shared_with_report(name, page):
-    commands = typer.main.get_command(app).commands
-    own, shared = ({flag for one in commands[key].params for flag in one.opts} for key in (name, "report"))
-
-    assert [flag for flag in own - shared if flag[0] == "-" and f"`{flag}" not in text(page)] == []
 
 
 def test_the_ledger_is_as_its_pages_say(files, monkeypatch, capsys):

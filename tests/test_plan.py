@@ -5,7 +5,7 @@ import random
 
 import pytest
 import pyxirr
-from helpers import ROOT, codes, job, message, sacct
+from helpers import REFERENCE_CLUSTER, ROOT, codes, job, message, sacct
 from pytest import approx
 from test_tables import workbook
 
@@ -495,3 +495,16 @@ def test_fixed_rent_that_includes_power_wins_at_high_load(files):
     (pair,) = goodflops.plan(own, files.save(rent, "rent.yaml")).to_dict()["own_or_rent"]
 
     assert (pair["load"], pair["up_to_load"]) == (0, approx(0.5))
+
+
+def test_a_month_is_named_as_in_every_command():
+    def month(name, *overrides):
+        return goodflops.plan(REFERENCE_CLUSTER, month=name, overrides=overrides).to_dict()["month"]
+
+    assert [month("2027-02", "plan.start=2026-11-01"), month("7"), month(7)] == [4, 7, 7]
+    for name, overrides, words in (
+        ("2027-02", [], "plan.start"),
+        ("2026-10", ["plan.start=2026-11-01"], "from 2026-11"),
+    ):
+        with pytest.raises(goodflops.GoodflopsError, match=words):
+            month(name, *overrides)

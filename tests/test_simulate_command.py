@@ -1,6 +1,7 @@
 """Comparisons, sweeps, files and bad input."""
 
 import json
+import re
 
 import pytest
 from helpers import ROOT, allocated, codes
@@ -318,3 +319,25 @@ def test_a_contradiction_names_its_constraint(files, spec, options, code, named)
         named in caught.value.text(),
         named in caught.value.text("zh") or code == "no_job_ran",
     ) == (code, True, True)
+
+
+def test_tenants_terms_price_a_simulation(files):
+    spec = {"currency": "USD", "sales": {"price_per_gpu_hour": 2}, "tenants": {"a": {"discount": "50%"}}}
+    jobs = "job_id,submit,start,end,gpus,account\n1,2026-11-01 00:00,2026-11-01 00:00,2026-11-01 10:00,8,a\n"
+
+    assert Simulated(files, jobs, cluster(top=spec))["revenue"]["by_tenant"] == {"a": 80}
+
+
+def test_a_row_without_a_duration_is_a_warning(files):
+    assert "jobs_without_duration" in codes(Simulated(files, [(0, 10, 8), (5, "", 8)], cluster()).json)
+
+
+def test_the_best_checkpoint_interval_counts_the_jobs_own_failures(files):
+    rows = (f"{n},2026-11-01 00:00,2026-11-01 00:00,2026-11-01 05:00,8,FAILED\n" for n in range(4))
+    rare = {"failures_per_1000_node_days": 0.001, "checkpoint_write_minutes": 1}
+    jobs = "job_id,submit,start,end,gpus,state\n" + "".join(rows)
+
+    scenarios = Simulated(files, jobs, cluster(reliability=rare), what_if=True, seeds=1, workers=1)["scenarios"]
+
+    # Young's rule gives the root of 2 × 1 × 300.
+    assert re.search(r'checkpoint_interval_minutes=\\"2[345]\\"', json.dumps(scenarios))

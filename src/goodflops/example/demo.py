@@ -69,7 +69,7 @@ def demo(out: str | Path, lang: Language = "en") -> Report:
     exports = folder / "jobs.sacct", folder / "events.txt"
     for error in ingest(*exports, ledger=ledger, cluster=cluster, start=f"{_MONTH}-01", end="2026-12-01").errors:
         raise error
-    named = [f"name={Message('example_name').text(lang)}"]
+    named = ["name=" + Message("example_name").text(lang)]
     diagnosed = diagnose(folder / "dumps", job=job, nodes=nodes, cluster=cluster, ledger=ledger)
     month = report(ledger=ledger, cluster=cluster, month=_MONTH, overrides=named)
     billed = bill(ledger=ledger, cluster=cluster, month=_MONTH, overrides=named)

@@ -24,6 +24,7 @@ from goodflops.views.billing_page import billing_document
 from goodflops.views.document import Document
 from goodflops.views.html import MOST_ROWS
 from goodflops.views.incident_page import incidents_document
+from goodflops.views.node_pages import node_document, nodes_document
 from goodflops.views.plan_page import actuals_document, planning_document
 from goodflops.views.report_page import report_document
 from goodflops.views.statement_page import window_text
@@ -223,8 +224,8 @@ PAGES = (
         ),
         ("id", "cluster", *PERIOD),
     ),
-    Page("node", _of_period(lambda index, asks: index.node(asks.need("name")), pages.node_document), ("name", *PERIOD)),
-    Page("nodes", _of_period(lambda index, _: index.nodes(), pages.nodes_document)),
+    Page("node", _of_period(lambda index, asks: index.node(asks.need("name")), node_document), ("name", *PERIOD)),
+    Page("nodes", _of_period(lambda index, _: index.nodes(), nodes_document)),
     Page("margins", _margins, ("month",)),
     Page("incidents", _incidents),
     Page("actuals", _actuals),

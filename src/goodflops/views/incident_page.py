@@ -9,8 +9,9 @@ from goodflops.spec import hostlist
 from goodflops.spec.formats import Language
 from goodflops.spec.messages import catalogue
 from goodflops.views.document import Cell, Document, Figure, Figures, Notes, Section, Subject, Table
-from goodflops.views.drill_down_pages import first_rows, outages_table, time_cell
+from goodflops.views.drill_down_parts import first_rows, time_cell
 from goodflops.views.estimate_parts import header
+from goodflops.views.node_pages import outages_table
 from goodflops.views.phrases import UNKNOWN, Phrases, node_cell
 
 _DETAIL_CHARS = 300
