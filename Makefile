@@ -58,6 +58,11 @@ $(BIN)/pip:
 	$(BIN)/pip install -q --disable-pip-version-check -c constraints.txt -e .
 	@touch $@
 
+# In one step, so that no install runs beside a test.
+.venv/.installed-ci: pyproject.toml constraints.txt | $(BIN)/pip
+	$(BIN)/pip install -q --disable-pip-version-check -c constraints.txt -e ".[lab,lint]"
+	@touch $@ $(addprefix .venv/.installed-,test lab lint)
+
 .venv/.installed-%: pyproject.toml constraints.txt | $(BIN)/pip
 	$(BIN)/pip install -q --disable-pip-version-check -c constraints.txt -e ".[$*]"
 	@touch $@

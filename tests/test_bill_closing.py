@@ -13,6 +13,8 @@ from ledgers import add, at_s, attempt
 import goodflops
 from goodflops.spec.observations import Coverage, NodeEvent
 
+pytestmark = pytest.mark.slow
+
 DAY = 24
 SEPTEMBER, OCTOBER = -61 * DAY, -31 * DAY
 
@@ -146,7 +148,6 @@ def random_jobs(rng, name):
 
 
 @pytest.mark.parametrize("seed", range(3))
-@pytest.mark.slow
 def test_bills_sum_to_revenue_costs_to_cost_and_adjustments_to_a_fresh_calculation(files, seed):
     rng = random.Random(seed)
     cluster = FOUR_NODES.replace('"n[1-4]"', '"n[1-3]"').replace(

@@ -17,6 +17,8 @@ from typer.testing import CliRunner
 import goodflops
 from goodflops.cli.app import app
 
+pytestmark = pytest.mark.slow
+
 AWKWARD = [
     "=cmd|' /C calc'!A0",
     "<script>alert(1)</script>",

@@ -241,7 +241,7 @@ def test_typing_moves_the_100_the_cash_curve_and_the_stress_test(served_page):
         hundred, life, stress = (served_page.locator("section", has_text=title).first for title in titles)
         return (
             hundred.locator("table").first.inner_text(),
-            life.locator(".js-line").first.get_attribute("d"),
+            life.locator(".live").evaluate("chart => chart.data[0].y"),
             stress.inner_text(),
         )
 

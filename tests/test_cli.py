@@ -14,6 +14,8 @@ from goodflops.example import demo
 from goodflops.example.exports import slurm_exports
 from goodflops.example.workload import simulate_month
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def run(tmp_path):
@@ -93,7 +95,6 @@ def test_names_stay_text_on_the_terminal(run, files):
     assert not {"\x1b", "\x07"} & set(shown)
 
 
-@pytest.mark.slow
 def test_the_demo_follows_the_locale_is_repeatable_and_says_it_is_synthetic(run, tmp_path):
     chinese = run("demo", "--out", ".", LC_ALL="zh_CN.UTF-8", PYTHONUTF8="1")
     names = [str(path.relative_to(tmp_path)) for path in tmp_path.rglob("*.*") if "ledger" not in path.parts]

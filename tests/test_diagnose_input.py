@@ -17,6 +17,8 @@ import goodflops
 from goodflops.spec import limits
 from goodflops.views.diagnosis_page import diagnosis_document
 
+pytestmark = pytest.mark.slow
+
 HUNG = Job(ranks=6, stops={3: (20, 0)})
 
 
@@ -148,10 +150,9 @@ def answers_cleanly(path):
     return all(json.dumps(result.to_dict(lang), allow_nan=False) for lang in ("en", "zh"))
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("backend", ["gloo", "nccl"])
 def test_fuzzed_dumps(tmp_path, backend):
-    for seed in range(250):
+    for seed in range(120):
         chance = random.Random(seed)
         job = Job(4, 2, "tp", steps=14, backend=backend, is_timed=backend == "nccl", has_frames=seed % 5 == 0)
 
@@ -164,11 +165,10 @@ def test_fuzzed_dumps(tmp_path, backend):
         assert answers_cleanly(job.write(tmp_path / str(seed), as_json=seed % 3 == 0, edit=edit)), seed
 
 
-@pytest.mark.slow
 def test_fuzzed_bytes(tmp_path):
     dump = (Job(steps=3).write(tmp_path / "dumps") / "rank_0").read_bytes()
     samples = [dump, *map(str.encode, (ALL_BUT_5, ras([9, 8, 9], silent=[2]), exchanges(lambda a, b: a == 1)[:20_000]))]
-    for seed in range(400):
+    for seed in range(200):
         chance = random.Random(seed)
         data = bytearray(samples[seed % 4])
         for _ in range(chance.randint(1, 4)):

@@ -1,13 +1,11 @@
 """The manual's examples run, and it leaves out no flag or key."""
 
 import ast
-import json
 import re
 
 import pytest
 import typer.main
 from helpers import REFERENCE_CLUSTER, ROOT, allocated, job, sacct
-from typer.testing import CliRunner
 
 import goodflops
 from goodflops.cli.app import app
@@ -141,22 +139,6 @@ def test_every_flag_of_estimate_is_in_its_page():
         page = text("fabric.md" if name == "fabric" else "estimate.md")
 
         assert [flag for flag in flags if not re.search(rf"{flag}(?![\w-])", page)] == []
-
-
-@pytest.mark.parametrize("page", ["estimate.md", "fabric.md", "quickstart.zh-CN.md"])
-@pytest.mark.slow
-def test_the_estimates_of_the_manual_run_and_their_keys_are_in_the_reference(page, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("goodflops.estimate.scaling.SIZES", (64,))
-    (tmp_path / "examples").symlink_to(ROOT / "examples")
-    lines = re.findall(r"^goodflops (estimate .*)", text(page).replace("\\\n", ""), re.MULTILINE)
-
-    for line in (line for line in lines if "--calibrate" not in line):
-        result = CliRunner().invoke(app, [*line.split(), "--json"])
-
-        assert result.exit_code == 0, result.output
-        assert [key for key in json.loads(result.stdout) if f"`{key}`" not in text("reference.md")] == []
-    assert lines
 
 
 def test_every_key_of_the_cluster_file_is_in_its_page():

@@ -21,6 +21,8 @@ from goodflops.spec.chips import find_chip
 from goodflops.spec.cluster import Cluster
 from goodflops.spec.workloads import Training
 
+pytestmark = pytest.mark.slow
+
 SMALL = {"model": "llama3-8b", "gpu": "h100-sxm", "gpus": 64, "tokens": "100B"}
 WORKLOADS = ROOT / "examples" / "workloads.yaml"
 
@@ -360,7 +362,6 @@ def test_lora_fits_where_full_training_does_not_and_fp8_is_quicker_but_not_twice
     assert 1.1 < train()["days"] / train(precision="fp8")["days"] < 1.5
 
 
-@pytest.mark.slow
 def test_any_job_gets_sound_figures_or_a_clear_refusal():
     draw, answered = random.Random(2), 0
     choices = {

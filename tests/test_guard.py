@@ -5,11 +5,14 @@ import json
 import ledgers
 import pytest
 from guarded_jobs import World
+from synthetic_jobs import Job
 
 import goodflops
 from goodflops.guarding.trail import sole_guard
 from goodflops.spec.messages import Message
 from goodflops.spec.observations import NodeEvent, Signal
+
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture
@@ -330,3 +333,18 @@ def test_a_bad_set_up_is_refused_before_any_look(tmp_path, options, code):
 
     assert caught.value.code == code
     assert "secret" not in caught.value.text()
+
+
+def test_a_rank_that_freezes_just_after_a_requested_dump_is_named(tmp_path):
+    stalled_s = 1_793_500_000
+    Job(3, stops={2: (20, 0)}, dead=(2,), start_s=stalled_s - 1).write(tmp_path / "dumps")
+    Job(3, steps=17, dead=(0, 1), start_s=stalled_s - 1).write(tmp_path / "dumps")
+    for rank, (written_s, dumped_s) in enumerate([(10, 3), (10, 3), (0, 0)]):
+        facts = {"goodflops_progress": 1, "rank": rank, "world_size": 3, "host": f"n{rank}", "state": "running"}
+        facts |= {"started_s": 1e9, "advanced_s": stalled_s, "patience_s": 3, "calls": 60}
+        facts |= {"written_s": stalled_s + written_s, "dumped_s": stalled_s + dumped_s}
+        (tmp_path / f"rank_{rank}.progress.json").write_text(json.dumps(facts))
+
+    result = goodflops.diagnose(tmp_path)
+
+    assert (result.verdict, result.culprit_hosts) == ("missing", ["n2"])

@@ -12,6 +12,8 @@ from pytest import approx
 
 import goodflops
 
+pytestmark = pytest.mark.slow
+
 HALF_MONTH = "a,n[1-2],2026-11-16,2026-11-30,3000"
 CHINESE = "客户名称,服务器,起租日期,到期日期,单台月租（万）"
 

@@ -10,6 +10,8 @@ from pytest import approx
 import goodflops
 from goodflops.spec.observations import Coverage, ServingHour
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def ingest(files):

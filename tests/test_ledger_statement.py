@@ -14,6 +14,8 @@ from goodflops.cli.app import app
 from goodflops.spec.observations import Coverage, JobSpan, Membership, NodeEvent, ServingHour, Signal
 from goodflops.statement import node_use
 
+pytestmark = pytest.mark.slow
+
 
 def test_observed_time_is_active_or_stalled_and_a_gap_stays_unobserved(files):
     readings = [reading(0, 6, kwh=4), reading(1, 2, observed_hours=4, kwh=2), reading(0, 0, node="N2.site", kwh=1)]

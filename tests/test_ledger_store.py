@@ -24,6 +24,8 @@ from goodflops.spec.workspace import open_workspace
 from goodflops.store import snapshot, writer
 from goodflops.store.tables import TABLES
 
+pytestmark = pytest.mark.slow
+
 VERSION_1 = ROOT / "tests" / "data" / "ledger-v1"
 
 
@@ -58,7 +60,6 @@ def test_a_ledger_gives_the_statement_that_its_files_give_and_the_same_files_cha
     assert ours["attempts"] == theirs["attempts"]
 
 
-@pytest.mark.slow
 def test_overlapping_exports_give_one_ledger_in_either_order(files):
     exports = [LAB / name for name in ("sacct-P-D.txt", "sacct-D.json", "final-sacct-P-D.txt")]
     reports = []
@@ -161,7 +162,6 @@ def processes():
     return context
 
 
-@pytest.mark.slow
 def test_a_writer_that_is_killed_at_any_moment_loses_nothing_and_readers_never_see_half_a_commit(files, processes):
     folder, draw, done = files.folder / "ledger", random.Random(0), processes.RawValue("i", 1)
     commit_hour(folder, 0)

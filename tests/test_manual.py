@@ -61,12 +61,13 @@ def test_the_five_users_ways_can_be_walked_in_the_demo_and_their_json_stays(tmp_
         result = json.loads(done.stdout)
         assert "error" not in result, (words, result)
         assert done.exit_code == (result.get("verdict") in ("fail", "hang")), (words, done.stderr)
+        assert [key for key in result if f"`{key}`" not in reference and words[0] == "estimate"] == []
         modes = [word for word in words if word in ("--draft", "--check", "--runs", "train", "infer", "fabric")]
         keys.update(json_keys(" ".join([words[0], *modes]), result, depth=1 if words[0] in ("demo", "schema") else 3))
         return result
 
     monkeypatch.chdir(tmp_path)
-    keys = set()
+    keys, reference = set(), (ROOT / "docs" / "reference.md").read_text(encoding="utf-8")
     demo = run(["demo", "--out", "."])
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     lines = {tuple(words): None for page in STORY for words in commands(page) if not LIVE.search(" ".join(words))}

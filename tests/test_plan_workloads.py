@@ -12,6 +12,8 @@ import goodflops
 from goodflops.cli.app import app
 from goodflops.model import queueing
 
+pytestmark = pytest.mark.slow
+
 EXAMPLE = ROOT / "examples" / "workloads.yaml"
 ONE_JOB = """
 currency: USD

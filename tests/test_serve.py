@@ -26,6 +26,8 @@ from goodflops.spec.cluster import UTC
 from goodflops.statement.result import Clock
 from goodflops.store import audit, snapshot
 
+pytestmark = pytest.mark.slow
+
 AS_COMMANDS = ("/api/statement", "/api/margins", "/api/plan", "/api/actuals")
 PLANS = sorted(path.name for path in (ROOT / "examples").glob("*.yaml"))
 
@@ -278,7 +280,6 @@ def test_work_is_bounded_and_a_dead_worker_is_an_error(files, given, monkeypatch
         assert client.ready("api/statement?from=2026-11-01").json()["error"]["code"] == "period_failed"
 
 
-@pytest.mark.slow
 def test_it_answers_while_an_ingest_writes_and_follows_the_ledger_and_the_cluster_file(files):
     given = small_ledger(files.folder)
     with serving(**given) as client:
@@ -303,7 +304,6 @@ def test_it_answers_while_an_ingest_writes_and_follows_the_ledger_and_the_cluste
         assert client.api("statement")["revenue"]["total"] == 2 * seen[-1]["revenue"]["total"]
 
 
-@pytest.mark.slow
 def test_the_command_serves_a_ledger_alone_and_leaves_nothing_behind(files, monkeypatch):
     (scratch := files.folder / "scratch").mkdir()
     monkeypatch.setenv("TMPDIR", str(scratch))

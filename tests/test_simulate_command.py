@@ -15,6 +15,8 @@ from goodflops.cli.app import app
 from goodflops.simulation.figures import estimate
 from goodflops.views.simulation_page import simulation_document
 
+pytestmark = pytest.mark.slow
+
 EXAMPLE = ROOT / "examples" / "simulation.yaml"
 SHORT = ["simulation.days=1"]
 RENTED = {"top": {"currency": "USD"}, "pool": {"rent_per_gpu_hour": 2}}
@@ -134,7 +136,6 @@ def test_an_interrupted_sweep_goes_on_where_it_stopped(files):
     assert not list((files.folder / "cache").glob("*/*/*"))
 
 
-@pytest.mark.slow
 def test_dask_gives_the_same_digits(files):
     from distributed import LocalCluster
 
@@ -147,7 +148,6 @@ def test_dask_gives_the_same_digits(files):
     assert there == goodflops.simulate(**options).to_dict()
 
 
-@pytest.mark.slow
 def test_every_what_if_runs_on_the_example_and_they_are_ranked(tmp_path):
     command = [
         "simulate",

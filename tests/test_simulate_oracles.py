@@ -13,6 +13,8 @@ from simulations import HOUR, Simulated, cluster, played, whole_node_jobs
 import goodflops
 from goodflops.model.reliability import effective_time_share, mtbf_minutes
 
+pytestmark = pytest.mark.slow
+
 
 def reference_starts(jobs, nodes, reservations):
     """The textbook's rules, second by second of the events. `reservations` is 0 for FIFO, 1 for EASY, or more."""
@@ -56,7 +58,6 @@ def test_start_times_equal_those_of_a_slow_reference(files, policy, reservations
     assert sum(start > job[0] for start, job in zip(starts, jobs, strict=True)) > count / 10
 
 
-@pytest.mark.slow
 def test_the_mean_wait_is_that_of_an_m_m_c_queue(files):
     draw, servers, load, mean_s, submit_s, jobs = random.Random(1), 4, 2.8, 1000, 0, []
     for _ in range(200_000):
@@ -99,7 +100,6 @@ def test_a_replay_without_overheads_allocates_what_slurm_recorded():
 
 
 @needs_shared
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "nodes", "node_gpus", "policy", "jobs", "hours"),
     [

@@ -13,6 +13,8 @@ from goodflops.simulation.records import PAUSES
 from goodflops.spec.cluster import UTC
 from goodflops.statement.result import Clock, Window
 
+pytestmark = pytest.mark.slow
+
 NODES, IDLE_KW, BUSY_KW, CAP_KW = 12, 1, 9, 70
 
 

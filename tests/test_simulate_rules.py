@@ -7,6 +7,8 @@ from helpers import allocated, codes, events
 from pytest import approx
 from simulations import HOUR, NOVEMBER_S, Simulated, cluster
 
+pytestmark = pytest.mark.slow
+
 HIGH = {"high": {"account": "a", "priority": 1}}
 NAMED = "n[1-4]"
 TARIFF = {

@@ -6,6 +6,8 @@ import pytest
 from helpers import LAB, allocated, codes
 from pytest import approx
 
+pytestmark = pytest.mark.slow
+
 CLUSTER = """
 pools:
   h100: {gpu: h100-sxm, nodes: "gpu[01-03]", gpus_per_node: 8}

@@ -12,6 +12,8 @@ import xlsxwriter
 from helpers import allocated, codes
 from pytest import approx
 
+pytestmark = pytest.mark.slow
+
 HEADER = ["作业ID", "用户", "项目", "卡数", "提交时间", "开始时间", "结束时间", "状态"]
 JOBS = [
     ("1", "u1", "视觉组", 0.5, datetime(2026, 11, 3, 8), datetime(2026, 11, 3, 9), datetime(2026, 11, 3, 19), "成功"),

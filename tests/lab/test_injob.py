@@ -90,3 +90,12 @@ def test_a_pause_is_published_before_its_work_can_stop_the_thread(tmp_path):
     command = [sys.executable, "-c", ALONE.format(before=before, during=during)]
 
     assert subprocess.check_output(command, cwd=tmp_path, env=os.environ | LOOPBACK, text=True) == "paused\ntrained\n"
+
+
+def test_the_end_of_a_pause_is_published_without_waiting_for_a_heartbeat(tmp_path):
+    before = "import glob, json; sys.modules[injob.__name__ + '.rank']._WRITES_PER_S = 0.01; injob.start('.')"
+    read = "[json.load(open(name))['state'] for name in glob.glob('**/*.progress.json', recursive=True)]"
+    during = f"time.sleep(1.5)\n        with injob.pause('saving'): pass\n        time.sleep(2); print(*{read})"
+    command = [sys.executable, "-c", "import sys\n" + ALONE.format(before=before, during=during)]
+
+    assert subprocess.check_output(command, cwd=tmp_path, env=os.environ | LOOPBACK, text=True) == "running\ntrained\n"

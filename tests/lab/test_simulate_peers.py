@@ -82,7 +82,8 @@ def test_a_small_workload_starts_in_the_order_of_a_real_slurm(slurm, files):
     real = {cells[0]: cells[4] for line in export.splitlines()[1:] if (cells := line.split("|"))}
     ours = dict(zip(result.column("job_id"), result.starts, strict=True))
     assert sorted(ids, key=ours.get) == sorted(ids, key=real.get) != ids
-    assert result["fidelity"]["is_close"]
+    recorded, simulated = (result["fidelity"][side]["allocated_gpu_hours"] for side in ("recorded", "simulated"))
+    assert simulated == pytest.approx(recorded)
 
 
 def test_slurm_takes_the_exported_rules(slurm, files, lab):
@@ -99,7 +100,7 @@ def test_slurm_takes_the_exported_rules(slurm, files, lab):
             ]
 
     with ThreadPoolExecutor() as threads:
-        shown = threads.map(shown_by_a_new_slurm, folders, ("16880", "16900"))
+        shown = threads.map(shown_by_a_new_slurm, folders, ("16870", "16880"))
         # The second run finds everything there already.
         commands = [subprocess.run(["sh", out / "sacctmgr.sh"], capture_output=True, text=True) for out in folders]
 

@@ -26,8 +26,21 @@ def _outdated(progress: dict[int, Progress]) -> set[int]:
     """Ranks that went on after their last dump, and were not there for the others' next one."""
     times_s = [one.dumped_s for one in progress.values() if one.dumped_s]
     newest_s = statistics.median_high(times_s) if times_s else 0
-    return {
+    return _fell_silent(progress) | {
         rank for rank, one in progress.items() if (one.dumped_s or 0) < min(one.advanced_s, newest_s - _SAME_DUMP_S)
+    }
+
+
+def _fell_silent(progress: dict[int, Progress]) -> set[int]:
+    """Ranks whose last word, and so their dump, is from before the stall that the others tell of."""
+    ranks = list(progress.values())
+    if not ranks or statistics.median_high(one.written_s - one.advanced_s for one in ranks) < _SAME_DUMP_S:
+        return set()
+    heard_s = statistics.median_high(one.written_s for one in ranks)
+    return {
+        one.rank
+        for one in ranks
+        if one.state == "running" and one.written_s < min(one.advanced_s + 1, heard_s - _SAME_DUMP_S + 1)
     }
 
 

@@ -40,7 +40,7 @@ class Rank:
         self._excuse: str | None = None
         self._dumped_s: float | None = None
         self._has_dumped_stall = False
-        self._next_write_s = self._next_sample_s = 0.0
+        self._next_write_s = self._next_sample_s = self._next_resume_s = 0.0
         # What an earlier run in this folder was asked is not asked of this one.
         self._answered = self._request().get("id")
         self._signalled_s: float | None = None
@@ -77,7 +77,11 @@ class Rank:
         is_asked = is_due and self._answer()
         if is_stall or is_asked or rhythm.is_slower > was_slower:
             self._dump()
-        if is_due or is_stall:
+        # A rank that died now would pass for paused. Once a heartbeat bounds the writes of a loop of pauses.
+        has_resumed = self._published == "paused" and not reason and now_s >= self._next_resume_s
+        if has_resumed:
+            self._next_resume_s = now_s + heartbeat_s(self._recorder.world_size)
+        if is_due or is_stall or has_resumed:
             self._publish("running")
         if rhythm.patience_s and now_s >= self._next_sample_s:
             self._sample_waits()
