@@ -43,9 +43,12 @@ def write_index(context: Context, statement: Statement, folder: Path) -> None:
 
 @cache
 def _database() -> duckdb.DuckDBPyConnection:
-    return duckdb.connect(
+    database = duckdb.connect(
         config={"autoinstall_known_extensions": False, "memory_limit": "300MB", "temp_directory": "", "threads": 1}
     )
+    # A year's footers take longer to read than a row takes to find.
+    database.execute("SET GLOBAL parquet_metadata_cache = true")
+    return database
 
 
 def look_up(folder: Path, part: str, clauses: str, *values: object) -> list[Row]:

@@ -27,8 +27,9 @@ from goodflops.views.html import render_html
 
 # A page that has to wait says so and reloads itself; a program would rather have its answer.
 PAGE_WAIT_S, API_WAIT_S, RELOAD_S = 0.5, 30, 2
+_TURN_S = 0.25
 _VALUE_CHARS = 300
-_PAGES_KEPT = 128
+_PAGES_KEPT = 192
 
 
 def _outdated(answer: Answer, question: Question) -> Message | None:
@@ -50,6 +51,7 @@ def as_json(page: Page, question: Question) -> Response:
 class Responder:
     def __init__(self, site: Site) -> None:
         self._site, self._lock = site, threading.Lock()
+        self._turn = asyncio.Lock()
         self._rendered: dict[tuple[object, ...], bytes] = {}
 
     def as_html(self, page: Page, question: Question) -> Response:
@@ -72,7 +74,14 @@ class Responder:
         until_s = time.monotonic() + (API_WAIT_S if is_api else PAGE_WAIT_S)
         while True:
             try:
-                return await run_in_threadpool(self._attempt, request, page, make, time.monotonic() < until_s)
+                # Threads that run together spend their time on handing over the interpreter's lock. So requests take
+                # turns, and only one that outlasts its turn runs beside the next.
+                async with self._turn:
+                    attempt = asyncio.ensure_future(
+                        run_in_threadpool(self._attempt, request, page, make, time.monotonic() < until_s)
+                    )
+                    await asyncio.wait([attempt], timeout=_TURN_S)
+                return await attempt
             except Pending as pending:
                 with suppress(TimeoutError):
                     await asyncio.wait_for(asyncio.wrap_future(pending.done), until_s - time.monotonic())

@@ -1,7 +1,7 @@
 """Periods that have been worked out, and the bounded queue of those that are wanted.
 
-Two workers run at most. One serves only people who wait; the other also works ahead, and renews what an ingest has
-outdated. Meanwhile the outdated result is served, and marked as such.
+Two workers run at most, and people who wait come first. Only one of them works ahead, or renews a long period that an
+ingest has outdated. Meanwhile the outdated result is served, and marked as such.
 """
 
 import itertools
@@ -27,7 +27,7 @@ from goodflops.spec.limits import MIB
 MOST_WAITING = 16
 _MOST_KEPT, _MOST_BYTES = 64, 2048 * MIB
 _LONGEST_S = 3600
-_RETRY_AFTER_S = 30
+_RETRY_AFTER_S = _QUICK_S = 30
 # -P keeps the working folder off the import path.
 _WORKER = (sys.executable, "-P", "-c", "from goodflops.server.worker import main; main()")
 
@@ -51,6 +51,7 @@ class Worked:
     started_s: float = field(default_factory=time.time)
     result: Any = None
     size_bytes: int = 0
+    took_s: float = 0
     retry_s: float = float("inf")
 
     def __post_init__(self) -> None:
@@ -127,8 +128,10 @@ class Shelf:
             while not self._is_closed:
                 if self._urgent:
                     return self._urgent.pop(0)
-                if is_spare and self._later:
-                    return self._later.pop(0)
+                for order in self._later:
+                    if is_spare or (order in self._kept and self._kept[order].took_s < _QUICK_S):
+                        self._later.remove(order)
+                        return order
                 if not (is_spare and self._ahead):
                     self._changed.wait()
                 elif (order := self._ahead.pop(0)) not in self._kept and order not in self._futures:
@@ -144,6 +147,7 @@ class Shelf:
                 worked.size_bytes = sum(path.stat().st_size for path in worked.folder.glob("*.parquet"))
             except (OSError, EOFError, pickle.UnpicklingError, subprocess.SubprocessError) as error:
                 worked.result = SourceDown("program_failed", reason=str(error)[:200])
+            worked.took_s = time.time() - worked.started_s
             if isinstance(worked.result, SourceDown):
                 worked.retry_s = time.monotonic() + _RETRY_AFTER_S
             self._keep(order, worked)
