@@ -104,6 +104,8 @@ def test_the_demo_follows_the_locale_is_repeatable_and_says_it_is_synthetic(run,
     assert ["合成数据" in page.read_text() for page in tmp_path.glob("*.html")] == [True] * 7
     # So it can run there again.
     demo._refuse_users_files(tmp_path, names)
+    (tmp_path / "cluster.yaml").write_text(mine := (tmp_path / "cluster.yaml").read_text().replace("16.5", "17"))
+    assert (run("demo", "--out", ".").returncode, (tmp_path / "cluster.yaml").read_text()) == (2, mine)
 
 
 def test_an_ascii_terminal_gets_a_statement_too(run):

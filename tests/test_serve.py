@@ -7,21 +7,27 @@ import socket
 import subprocess
 import sys
 import threading
+import time
 
 import pytest
-from helpers import ROOT, codes
-from ledgers import add, at_s, attempt
+from helpers import ROOT, codes, message
+from ledgers import add, at_s, attempt, make
 from prometheus_client.parser import text_string_to_metric_families
 from pytest import approx
 from served import CLUSTER, MARKUP, TOKEN, Client, serving, small_ledger, until
 from surface import assert_frozen, json_keys
 
 import goodflops
+from goodflops.ledger.drill_down import Indexed
 from goodflops.ledger.incidents import incidents
+from goodflops.ledger.index import write_index
+from goodflops.ledger.opening import Asked, Records
+from goodflops.ledger.report import report_of
 from goodflops.planning.levers import as_yaml, levers_of, overrides_of
 from goodflops.readers.cluster_file import read_cluster
 from goodflops.server import shelf
 from goodflops.server.periods import Periods
+from goodflops.server.site import Site
 from goodflops.spec.cluster import UTC
 from goodflops.statement.result import Clock
 from goodflops.store import audit, snapshot
@@ -113,6 +119,8 @@ def test_every_link_leads_to_a_page_and_names_stay_text(client, lang):
         ("statement?month=2026-11-02", 400, "not_a_month"),
         ("statement?month=2026-11&to=2026-11-05", 400, "month_or_dates"),
         ("statement?from=1999-01-01", 400, "period_too_long"),
+        ("statement?from=1970-01-01&to=2026-12-01", 400, "period_too_long"),
+        ("plan?reliability.failures_per_1000_node_days=5&reliability.job_sizes=", 400, "lever_needs"),
         ("statement?from=2026-11-09&to=2026-11-02", 400, "period_empty"),
         ("statement?mont=2026-11", 400, "unknown_parameter"),
         ("statement?month=2026-11&month=2026-10", 400, "parameter_bad"),
@@ -257,6 +265,58 @@ def test_the_trail_gives_faults_and_survives_bad_lines(files):
     assert sorted(fault["state"] for fault in found["faults"]) == ["done", "dry_run", "failed", "unfinished"]
     assert (len(found["audit"]), codes(found)) == (7, ["trail_lines_bad"])
     assert incidents(trail, None, Clock(UTC), to_s=at_s(0)).audit == []
+
+
+def test_a_reused_id_a_job_without_nodes_and_a_lease_are_told_apart(files):
+    rows = [attempt("7", 0, 1, account="a"), attempt("7", 5, 7, account="b"), attempt("8", 0, 1, nodes=None)]
+    make(files, attempts=rows, cluster=CLUSTER)
+    given = {"ledger": files.folder / "ledger", "cluster": files.folder / "cluster.yaml"}
+    goodflops.ingest(
+        files.save("tenant,nodes,start,end,price_per_node_month\nb,n2,2026-11-01,2026-11-30,9\n", "l.csv"), **given
+    )
+    with Records(ledger=given["ledger"]).opened(read_cluster(given["cluster"]), Asked(at_s(0), at_s(10))) as opened:
+        index = Indexed(report_of(opened), files.folder)
+        write_index(opened.context, index.report.statement, files.folder)
+    job, team = index.job("7", account="a").to_dict(), index.team("b").to_dict()
+
+    assert (job["job"]["gpu_hours"], len(job["attempts"]), job["others"]) == (8, 1, [{"cluster": "c", "account": "b"}])
+    assert (team["team"]["gpu_hours"], team["jobs"][0]["gpu_hours"], team["leased_gpu_hours"]) == (16, 16, 80)
+    assert "8 allocated GPU-hours" in message(index.nodes().to_dict() | {"assumptions": []}, "hours_without_node")
+
+
+def test_a_cluster_file_that_was_changed_and_changed_back_is_not_the_same(files):
+    site = Site(None, files.save(CLUSTER, "cluster.yaml"), (), None, "en")
+    before = site.state().terms
+    time.sleep(0.05)
+    files.save(CLUSTER, "cluster.yaml")
+    after = site.state().terms
+    site.shelf.close()
+
+    assert after != before
+
+
+def test_actuals_name_discounts_and_keep_monthly_costs_whole(files, given):
+    more = "tenants: {a1: {discount: 50%}}\nmonthly_costs: {staff: 1000}\n"
+    plan = goodflops.plan(
+        files.save(CLUSTER + more, "c.yaml"), ledger=given["ledger"], start="2026-11-01", end="2026-12-01"
+    )
+    actuals = plan.to_dict()["actuals"]
+    lines, drivers = ({one["name"]: one for one in actuals[key]} for key in ("lines", "drivers"))
+
+    assert (drivers["price_paid"]["planned"], drivers["price_paid"]["measured"]) == approx(
+        (3, (98 * 1.5 + 8 * 3) / 106)
+    )
+    assert (lines["cost.staff"]["actual"], actuals["unexplained"]) == approx((1000, 0), abs=0.1)
+
+
+def test_the_running_month_keeps_its_name(monkeypatch):
+    monkeypatch.setattr(time, "time", lambda: at_s(200))
+    periods = Periods(Clock(UTC), at_s(0), at_s(100))
+
+    assert (periods.link_to("2026-11"), periods.asked("2026-11")) == (
+        (("month", "2026-11"),),
+        Asked(start="2026-11-01"),
+    )
 
 
 def test_the_usual_period_ends_with_the_records():

@@ -61,6 +61,7 @@ def demo(out: str | Path, lang: Language = "en") -> Report:
     texts = {"cluster.yaml": example.read_text(encoding="utf-8")} | slurm_exports(attempts, outages)
     texts |= delivery.contracts(example, lang) | delivery.evidence(_SEED) | dumps
     _refuse_users_files(folder, [*texts, *(f"{page}.html" for page in _COMMANDS)])
+    _refuse_edited_files(folder, texts, delivery.contracts(example, "zh" if lang == "en" else "en"))
     for name, text in texts.items():
         write_file(folder / name, text)
     # A hang has lasted until its dumps were saved.
@@ -121,6 +122,13 @@ def _refuse_users_files(folder: Path, names: Iterable[str]) -> None:
         with open_workspace() as workspace:
             if {row.cluster for row in read_snapshot(ledger).rows(workspace, "coverage")} != {"synthetic"}:
                 raise GoodflopsError("folder_in_use", str(ledger))
+
+
+def _refuse_edited_files(folder: Path, *versions: dict[str, str]) -> None:
+    """The YAML files serve as templates, and keep their first lines when someone makes them their own."""
+    for name in (name for name in versions[0] if name.endswith(".yaml") and (folder / name).exists()):
+        if (folder / name).read_bytes().decode(errors="replace") not in (texts.get(name) for texts in versions):
+            raise GoodflopsError("folder_in_use", str(folder / name))
 
 
 def _start_of(path: Path) -> bytes:

@@ -1,6 +1,6 @@
 """One team, job or node of a report, and the list of all nodes. Hours and money are those within its window."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,7 @@ from goodflops.spec import hostlist
 from goodflops.spec.errors import GoodflopsError
 from goodflops.spec.formats import Language, coin_digits
 from goodflops.spec.messages import SCHEMA_VERSION, Message, plain
-from goodflops.statement.result import Group, Statement
+from goodflops.statement.result import NO_NAME, Group, Statement
 
 ROWS_LISTED = 200
 _MOMENTS = {"start_s": "start", "end_s": "end", "last_s": "last", "time_s": "time"}
@@ -60,6 +60,8 @@ class Team(Part):
     team: Figures
     cost: float | None
     lost_gpu_hours: float | None
+    # The statement counts these under the same name; no other figure here does.
+    leased_gpu_hours: float
     # By user, pool and outcome.
     breakdown: dict[str, list[Group]]
     jobs: list[Row]
@@ -73,8 +75,8 @@ class Job(Part):
     attempts: list[Row]
     attempts_total: int
     nodes: list[str]
-    # Those that have a job of the same ID.
-    other_clusters: list[str]
+    # The cluster and account of each other job with this ID.
+    others: list[Row]
 
 
 @dataclass(frozen=True)
@@ -116,40 +118,48 @@ class Indexed:
         rows = look_up(self.folder, "team_parts", "WHERE team = ? ORDER BY round(gpu_hours, 9) DESC, name", name)
         parts = {key: [row for row in rows if row["dimension"] == key] for key in ("user", "pool", "outcome")}
         group = next(group for group in statement.breakdown["account"] if group.name == name)
-        total, breakdown = None, {}
+        total, breakdown, leased = None, {}, max(0, round(group.gpu_hours - figures.gpu_hours, 6))
         for key, some in parts.items():
             costs = {}
             if statement.cost:
                 digits = coin_digits(statement.cost.currency)
-                # The statement counts leases among the hours without an account.
-                is_whole = abs(group.gpu_hours - figures.gpu_hours) < 1e-6
-                total = group.cost if is_whole else round(sum(row["cost"] for row in some), digits)
+                total = round(sum(row["cost"] for row in some), digits) if leased else group.cost
                 costs = apportion(total or 0, {row["name"]: row["cost"] for row in some}, digits)
             breakdown[key] = [
                 Group(row["name"], row["gpu_hours"], row["lost_gpu_hours"], row["attempts"], costs.get(row["name"]))
                 for row in some
             ]
         jobs = look_up(self.folder, "team_jobs", "WHERE team = ? ORDER BY gpu_hours DESC, cluster, job", name)
-        return Team(statement, figures, total, group.lost_gpu_hours, breakdown, _without(jobs, "team"))
+        return Team(statement, figures, total, group.lost_gpu_hours, leased, breakdown, _without(jobs, "team"))
 
-    def job(self, job: str, cluster: str | None = None) -> Job:
-        """Without `cluster`, take the largest job of that ID."""
+    def job(self, job: str, cluster: str | None = None, account: str | None = None) -> Job:
+        """Of several jobs that fit, take the largest."""
         rows = look_up(self.folder, "jobs", "WHERE job = ? ORDER BY gpu_hours DESC, cluster", job)
-        found = next((row for row in rows if cluster in (None, row["cluster"])), None)
+        fitting = (
+            row for row in rows if cluster in (None, row["cluster"]) and account in (None, row["account"] or NO_NAME)
+        )
+        found = next(fitting, None)
         if found is None:
             raise NotFound("no_such_job", name=job)
-        own = "WHERE job = ? AND cluster IS NOT DISTINCT FROM ?"
-        attempts = look_up(self.folder, "attempts", f"{own} ORDER BY start_s DESC, nodes, pool", job, found["cluster"])
-        pauses = _without(look_up(self.folder, "pauses", own, job, found["cluster"]), "cluster", "job")
+        own = "WHERE job = ? AND cluster IS NOT DISTINCT FROM ? AND account IS NOT DISTINCT FROM ?"
+        key = job, found["cluster"], found["account"]
+        attempts = look_up(self.folder, "attempts", f"{own} ORDER BY start_s DESC, nodes, pool", *key)
+        pauses = _without(look_up(self.folder, "pauses", own, *key), "cluster", "job", "account")
         lists = {row["nodes"] for row in attempts if row["nodes"]}
         return Job(
             self.report.statement,
             found,
             {cause: hours for row in pauses for cause, hours in row.items() if hours},
-            _without(attempts[:ROWS_LISTED], "cluster", "job"),
+            _without(attempts[:ROWS_LISTED], "cluster", "job", "account"),
             len(attempts),
             sorted({node for nodes in lists for node in hostlist.expand(nodes)}),
-            [row["cluster"] for row in rows if row is not found],
+            [{name: row[name] for name in ("cluster", "account")} for row in rows if row is not found],
+        )
+
+    def _of_nodes(self) -> Statement:
+        statement, hours = self.report.statement, look_up(self.folder, "unplaced", "")[0]["gpu_hours"]
+        return replace(
+            statement, warnings=[*[Message("hours_without_node", hours=hours)] * bool(hours), *statement.warnings]
         )
 
     def node(self, name: str) -> Node:
@@ -162,12 +172,12 @@ class Indexed:
                 for part, by in (("outages", "start_s"), ("signals", "last_s"), ("node_attempts", "start_s"))
             )
             signs = [sign for sign in self._health.signs if sign.node == found["name"]] if self._health else []
-            return Node(self.report.statement, found, signs, outages, signals, attempts)
+            return Node(self._of_nodes(), found, signs, outages, signals, attempts)
         raise NotFound("no_such_node", name=name)
 
     def nodes(self) -> Nodes:
         order = "ORDER BY coalesce(unavailable_gpu_hours, 0) + coalesce(lost_gpu_hours, 0) DESC, name"
-        return Nodes(self.report.statement, self._health, look_up(self.folder, "nodes", order))
+        return Nodes(self._of_nodes(), self._health, look_up(self.folder, "nodes", order))
 
     def outages(self) -> list[Row]:
         return look_up(self.folder, "outages", "ORDER BY start_s DESC, node")

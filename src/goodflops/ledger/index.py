@@ -13,7 +13,7 @@ from goodflops.statement.result import NO_NAME, Statement
 
 JOBS_LISTED = 100
 Row = dict[str, Any]
-_PARTS = ("attempts", "pauses", "team_jobs", "team_parts", "node_attempts", "nodes", "outages", "signals")
+_PARTS = ("attempts", "pauses", "team_jobs", "team_parts", "node_attempts", "unplaced", "nodes", "outages", "signals")
 
 
 def write_index(context: Context, statement: Statement, folder: Path) -> None:

@@ -1,15 +1,15 @@
 -- What the pages of one team, job or node show. Each view becomes a Parquet file, sorted by what is looked up in it.
 CREATE VIEW index_attempts AS
-SELECT cluster, job_of(job_id, raw_id, id) AS job, start_s, end_s, is_open, outcome, nodes, pool, gpus, wait_s,
+SELECT cluster, job_of(job_id, raw_id, id) AS job, account, start_s, end_s, is_open, outcome, nodes, pool, gpus, wait_s,
     gpus * in_window_s(start_s, end_s) / 3600 AS gpu_hours, lost_hours(gpus * in_window_s(lost_from_s, end_s)) AS lost_gpu_hours
 FROM held ORDER BY job;
 
 CREATE VIEW index_pauses AS
-SELECT cluster, job_of(job_id, raw_id, id) AS job,
+SELECT cluster, job_of(job_id, raw_id, id) AS job, account,
     sum(COLUMNS('^(never_used|startup|checkpoint|data_wait|hang|straggler|communication)_s$')) / 3600 AS '\1'
 FROM held JOIN job_activity USING (id)
 WHERE greatest(never_used_s, startup_s, checkpoint_s, data_wait_s, hang_s, straggler_s, communication_s) > 0
-GROUP BY 1, 2 ORDER BY job;
+GROUP BY 1, 2, 3 ORDER BY job;
 
 CREATE VIEW index_team_jobs AS
 SELECT team, unnest(largest, recursive := true) FROM (
@@ -40,8 +40,14 @@ SELECT host AS node, unnest(latest, recursive := true) FROM (
     FROM on_nodes WHERE outcome <> 'leased' GROUP BY node_id
 ) JOIN hosts USING (node_id) ORDER BY node;
 
+CREATE VIEW index_unplaced AS
+SELECT coalesce(sum(gpus * in_window_s(start_s, end_s)), 0) / 3600 AS gpu_hours FROM held_or_let
+WHERE hash(nodes) NOT IN (SELECT list_id FROM list_nodes);
+
+-- Where some jobs name no node, a node without jobs is not known to have had none.
 CREATE VIEW index_nodes AS
-WITH allocated AS (
+WITH nothing AS (SELECT CASE WHEN gpu_hours = 0 THEN 0 END AS zero FROM index_unplaced),
+allocated AS (
     SELECT node_id, sum(gpu_hours) AS gpu_hours, sum(gpu_hours) FILTER (outcome = 'leased') AS leased_gpu_hours,
         sum(lost_gpu_s) AS lost_gpu_s, count(*) FILTER (outcome <> 'leased') AS attempts
     FROM on_nodes GROUP BY node_id
@@ -57,11 +63,11 @@ down AS (
     SELECT node_id(node) AS node_id, sum(gpus * (end_s - start_s)) / 3600 AS gpu_hours FROM outages
     WHERE getvariable('outage_causes')[rank + 1] <> 'reserved' GROUP BY 1
 )
-SELECT host AS name, pool, nullif(gpus, 0) AS gpus, coalesce(allocated.gpu_hours, 0) AS allocated_gpu_hours,
-    coalesce(leased_gpu_hours, 0) AS leased_gpu_hours, lost_hours(coalesce(lost_gpu_s, 0)) AS lost_gpu_hours,
+SELECT host AS name, pool, nullif(gpus, 0) AS gpus, coalesce(allocated.gpu_hours, zero) AS allocated_gpu_hours,
+    coalesce(leased_gpu_hours, 0) AS leased_gpu_hours, lost_hours(coalesce(lost_gpu_s, zero)) AS lost_gpu_hours,
     CASE WHEN getvariable('has_outages') THEN coalesce(down.gpu_hours, 0) END AS unavailable_gpu_hours,
     coalesce(attempts, 0) AS attempts, observed_gpu_hours, active_share, gpu_kwh, peak_temperature_c
-FROM hosts LEFT JOIN allocated USING (node_id) LEFT JOIN measured USING (node_id) LEFT JOIN down USING (node_id) ORDER BY name;
+FROM nothing CROSS JOIN hosts LEFT JOIN allocated USING (node_id) LEFT JOIN measured USING (node_id) LEFT JOIN down USING (node_id) ORDER BY name;
 
 CREATE VIEW index_outages AS
 SELECT host AS node, start_s, end_s, getvariable('outage_causes')[rank + 1] AS cause, reason

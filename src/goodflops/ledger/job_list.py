@@ -1,4 +1,7 @@
-"""Each job's hours, cost, activity and energy in the window. Its attempts are added up."""
+"""Each job's hours, cost, activity and energy in the window. Its attempts are added up.
+
+IDs come round again, so two accounts never share a job.
+"""
 
 import shutil
 from pathlib import Path
@@ -14,7 +17,7 @@ _TEXTS = ("cluster", "job", "name", "user", "account")
 _FIGURES = ("gpu_hours", "lost_gpu_hours", "cost", "observed_gpu_hours", "active_share", "mfu")
 _ENERGY = ("metered_gpu_hours", "gpu_kwh", "energy_cost", "carbon_kg")
 JOB = "coalesce(job_id, raw_id, '#' || id)"
-_LARGEST_FIRST = "ORDER BY gpu_hours DESC, cluster, job"
+_LARGEST_FIRST = "ORDER BY gpu_hours DESC, cluster, job, account"
 
 
 def jobs_sql(context: Context, rows: str) -> str:
@@ -26,18 +29,19 @@ def jobs_sql(context: Context, rows: str) -> str:
             SELECT id, sum(gpus * overlap_s(start_s, end_s, from_s, to_s) * cost) / 3600 AS cost
             FROM chosen JOIN rates ON chosen.pool = rates.pool AND end_s > from_s AND start_s < to_s GROUP BY id),
         jobs ({", ".join(f'"{name}"' for name in (*_TEXTS, *_FIGURES, *_ENERGY))}) AS (
-            SELECT cluster, {JOB}, min(job_name), min(user_name), min(account),
+            SELECT cluster, {JOB}, min(job_name),
+                CASE WHEN min(user_name) = max(user_name) THEN min(user_name) END, account,
                 sum(gpus * in_window_s(start_s, end_s)) / 3600, {lost}, {cost},
                 sum(own_seen_s) / 3600, sum(own_active_s) / nullif(sum(own_seen_s), 0),
                 sum(effective_s) / nullif(sum(logged_s), 0),
                 {sums_sql(context, "own_metered_s", "own_kwh", "own_energy_cost")}
-            FROM chosen LEFT JOIN costs USING (id) LEFT JOIN job_activity USING (id) GROUP BY 1, 2)
+            FROM chosen LEFT JOIN costs USING (id) LEFT JOIN job_activity USING (id) GROUP BY 1, 2, 5)
         FROM jobs"""
 
 
 def largest_jobs(context: Context) -> list[dict[str, Any]]:
-    largest = f"""held WHERE hash(cluster, {JOB}) IN (
-        SELECT hash(cluster, {JOB}) AS job FROM held GROUP BY job
+    largest = f"""held WHERE hash(cluster, {JOB}, account) IN (
+        SELECT hash(cluster, {JOB}, account) AS job FROM held GROUP BY job
         ORDER BY sum(gpus * in_window_s(start_s, end_s)) DESC, job LIMIT {_JOBS_LISTED})"""
     return [
         dict(zip((*_TEXTS, *_FIGURES, *_ENERGY), row, strict=True))

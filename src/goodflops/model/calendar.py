@@ -36,6 +36,16 @@ def month_length_s(index: int, zone: tzinfo) -> float:
     return month_start_s(index + 1, zone) - month_start_s(index, zone)
 
 
+def months_between(start_s: float, end_s: float, zone: tzinfo) -> float:
+    """Each calendar month counts as one, whatever its length."""
+
+    def place(moment_s: float) -> float:
+        index = month_index(moment_s, zone)
+        return index + (moment_s - month_start_s(index, zone)) / month_length_s(index, zone)
+
+    return place(end_s) - place(start_s)
+
+
 def months_later_s(moment_s: float, months: int, zone: tzinfo) -> float:
     """Return the moment as far through its month as this one, so that exactly `months` accrue in between."""
     index = month_index(moment_s, zone)

@@ -8,6 +8,8 @@ from pathlib import Path
 from goodflops.ledger.opening import Asked, Records
 from goodflops.ledger.report import Report, report_on
 from goodflops.ledger.window import When, moment_s, zone_of
+from goodflops.model import calendar
+from goodflops.model.finance import without_vat
 from goodflops.planning.forecast import Model
 from goodflops.planning.result import Actuals, Driver, Plan, Variance
 from goodflops.spec.cluster import Cluster
@@ -47,7 +49,7 @@ def month_of_window(model: Model, statement: Statement) -> int | None:
 def compare_with(plan: Plan, report: Report, plan_with: Callable[[Sequence[str]], Plan]) -> Actuals:
     """Each measured rate is put into the plan in turn, on top of those before it."""
     cluster, actual = plan.model.cluster, report.statement
-    planned, measured = _figures(plan.statement, cluster), _figures(actual, cluster)
+    planned, measured = _figures(plan.statement, cluster), _figures(actual, cluster, is_actual=True)
     if any(warning.code == "only_hourly_revenue" for warning in actual.warnings):
         measured |= dict.fromkeys(("revenue", "profit"))
     by = "profit" if planned["profit"] is not None and measured["profit"] is not None else "cost_per_allocated_hour"
@@ -76,7 +78,7 @@ def compare_with(plan: Plan, report: Report, plan_with: Callable[[Sequence[str]]
     return Actuals(next(ends), next(ends), lines, by, drivers, rest, overrides, last.returns, verdict)
 
 
-def _figures(statement: Statement, cluster: Cluster) -> dict[str, float | None]:
+def _figures(statement: Statement, cluster: Cluster, is_actual: bool = False) -> dict[str, float | None]:
     """Scale a window to a month. Time without records is taken to have been like the rest."""
     hours, cost, owned = statement.gpu_hours, statement.cost, statement.gpu_hours["owned"] or 0
     months = statement.window.hours / cluster.hours_per_month
@@ -93,8 +95,12 @@ def _figures(statement: Statement, cluster: Cluster) -> dict[str, float | None]:
     recorded = hours["allocated"] or 0
     allocated = leased / months + (recorded - leased) / used_months
     unseen_use = allocated * months / recorded - 1 if recorded else 0
+    # What is owed by the month is the same in a short one.
+    window, is_rent_hourly = statement.window, any(pool.rent_per_gpu_hour for pool in cluster.pools.values())
+    accrued = calendar.months_between(window.start_s, window.end_s, window.clock.zone) if is_actual else months
+    hourly = ("power", "gpu_rent") if is_rent_hourly else ("power",)
     lines = {
-        line: (amount + unseen_use * statement.cost_of_use.get(line, 0)) / months
+        line: (amount + unseen_use * statement.cost_of_use.get(line, 0)) / (months if line in hourly else accrued)
         for line, amount in cost.by_line.items()
     }
     figures: dict[str, float | None] = {"owned": owned / months, "allocated": allocated}
@@ -127,6 +133,7 @@ def _measured_rates(plan: Plan, report: Report) -> Iterator[tuple[str, str | Non
             settings += ["plan.ramp_months=0"] * bool(cluster.plan.ramp_months and base.one("ramp") < 1)
             yield "allocated_share", name, (planned["allocated"] or 0) / planned["owned"], share, settings
             first = []
+    yield from _price_paid(plan, report.statement)
     health, spec = report.detail and report.detail.node_health, cluster.reliability
     if health and spec.failures_per_1000_node_days and health.failures >= _FEWEST_FAILURES:
         if rate := health.failures_per_1000_node_days:
@@ -139,3 +146,18 @@ def _measured_rates(plan: Plan, report: Report) -> Iterator[tuple[str, str | Non
             )
         if days := health.mean_repair_days:
             yield "repair_days", None, spec.repair_days, days, [f"reliability.repair_days={min(days, 365):f}"]
+
+
+def _price_paid(plan: Plan, actual: Statement) -> Iterator[tuple[str, str | None, float, float, list[str]]]:
+    """Where all is sold by the hour under tenants' terms, every pool's price is scaled to what the bills came to."""
+    cluster = plan.model.cluster
+    prices = {name: cluster.price_per_gpu_hour(name) for name in actual.pools}
+    is_by_month = cluster.sales.contracts or any(cluster.sales_value(name, "price_per_node_month") for name in prices)
+    if not actual.revenue or actual.basis["revenue"] != "measured" or is_by_month or "leased" in actual.by_outcome:
+        return
+    hours = {name: actual.pools[name].gpu_hours["allocated"] or 0 for name, price in prices.items() if price}
+    stated = sum((prices[name] or 0) * sold for name, sold in hours.items()) * plan.model.run().one("price_level")
+    listed = without_vat(stated, cluster.tax.vat_on_sales)
+    if listed and abs((factor := max(actual.revenue.total, 0) / listed) - 1) > 0.0005:
+        settings = [f"pools.{name}.sales.price_per_gpu_hour={(prices[name] or 0) * factor:.6f}" for name in hours]
+        yield "price_paid", None, listed / sum(hours.values()), listed * factor / sum(hours.values()), settings

@@ -49,9 +49,9 @@ def _paths(cluster: Cluster) -> Iterator[tuple[str, KeyPath]]:
     """Each key is offered where it takes effect: in the pool that sets it, or else for the cluster."""
     for key in (*_PRICES, "sold_share"):
         own = [name for name in cluster.pools if cluster.sales_terms(name, key) is not cluster.sales]
-        is_offered = getattr(cluster.sales, key) is not None or (key == "sold_share" or not cluster.has_sales)
-        if key == "price_per_node_month" and cluster.sales.price_per_node_month is None:
-            is_offered = False
+        is_open = key == "sold_share" or (key == "price_per_gpu_hour" and not cluster.has_sales)
+        is_in_house = cluster.plan.allocated_share is not None and not cluster.has_sales
+        is_offered = (is_open or getattr(cluster.sales, key) is not None) and not is_in_house
         if key == "sold_share" and cluster.plan.allocated_share is not None:
             yield "", ("plan", "allocated_share")
         if is_offered and len(own) < len(cluster.pools):

@@ -22,6 +22,7 @@ from goodflops.spec.messages import Message
 from goodflops.views import drill_down_pages as pages
 from goodflops.views.billing_page import billing_document
 from goodflops.views.document import Document
+from goodflops.views.frame import Query
 from goodflops.views.html import MOST_ROWS
 from goodflops.views.incident_page import incidents_document
 from goodflops.views.node_pages import node_document, nodes_document
@@ -53,6 +54,10 @@ class Question:
     @property
     def has_period(self) -> bool:
         return any(self.given.get(name) for name in PERIOD)
+
+    @property
+    def period(self) -> Query:
+        return tuple((name, self.given[name]) for name in PERIOD if self.given.get(name))
 
     def need(self, name: str) -> str:
         if not self.given.get(name):
@@ -175,7 +180,13 @@ def planned(question: Question) -> Plan:
     try:
         return _plan(cluster, (*question.site.overrides, *overrides), question.state.terms)
     except GoodflopsError as error:
-        # Whoever typed the value knows of no --set.
+        # Whoever typed the value knows of no --set, and of no keys.
+        if (
+            error.code == "needs_key"
+            and "--set reliability." in (error.file or "")
+            and "reliability.job_sizes" in question.given
+        ):
+            raise GoodflopsError("lever_needs") from None
         if (error.file or "").removeprefix("--set ") in overrides:
             raise error.at("") from None
         raise
@@ -220,9 +231,12 @@ PAGES = (
     Page(
         "job",
         _of_period(
-            lambda index, asks: index.job(asks.need("id"), asks.given.get("cluster") or None), pages.job_document
+            lambda index, asks: index.job(
+                asks.need("id"), *(asks.given.get(key) or None for key in ("cluster", "account"))
+            ),
+            pages.job_document,
         ),
-        ("id", "cluster", *PERIOD),
+        ("id", "cluster", "account", *PERIOD),
     ),
     Page("node", _of_period(lambda index, asks: index.node(asks.need("name")), node_document), ("name", *PERIOD)),
     Page("nodes", _of_period(lambda index, _: index.nodes(), nodes_document)),

@@ -16,7 +16,6 @@ from goodflops.ledger.drill_down import NotFound
 from goodflops.planning.levers import as_yaml, levers_of
 from goodflops.server import metrics
 from goodflops.server.answers import PAGES, PERIOD, Page, Question, indexed, planned
-from goodflops.server.periods import query_of
 from goodflops.server.responding import Responder, as_json
 from goodflops.server.site import Site
 from goodflops.spec.errors import GoodflopsError
@@ -61,7 +60,7 @@ def _described(name: str, parameters: tuple[str, ...]) -> dict[str, Any]:
 
 def _find(_: Page, question: Question) -> Response:
     index, name = indexed(question)[0], question.need("name").strip()
-    carried = (*(query_of(question.asked) if question.has_period else ()), ("lang", question.lang))
+    carried = (*question.period, ("lang", question.lang))
     for kind, key, look_up in (("team", "name", index.team), ("node", "name", index.node), ("job", "id", index.job)):
         with suppress(NotFound):
             look_up(name)

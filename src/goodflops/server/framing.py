@@ -21,7 +21,7 @@ def frame_of(page: Page, question: Question) -> Frame:
     other, asked = "en" if question.lang == "zh" else "zh", None
     with suppress(GoodflopsError):
         asked = question.asked
-    carried = (*(query_of(asked) if asked and question.has_period else ()), *lang)
+    carried = (*(question.period if asked else ()), *lang)
     has_periods = site.ledger and page.name != "plan"
     return Frame(
         tuple(_tabs(page, question, say, carried)),
@@ -56,15 +56,20 @@ def _periods(page: Page, question: Question, say: Phrases, asked: Asked | None) 
         *((name, text) for name, text in question.given.items() if name in page.parameters and name not in PERIOD),
         ("lang", question.lang),
     )
-    choices = {month: Asked(month=month) if is_monthly else periods.within_records(month) for month in periods.months}
+    choices = {month: (("month", month),) if is_monthly else periods.link_to(month) for month in periods.months}
     if periods.year and not is_monthly:
-        choices[say("label_last_months", count=len(periods.months[:12]))] = periods.year
+        choices[say("label_last_months", count=len(periods.months[:12]))] = query_of(periods.year)
     if is_monthly and asked:
-        asked = Asked(month=question.month)
+        asked = periods.asked(question.month)
     if page.name == "incidents" and not question.has_period:
         asked = None
     links = tuple(
-        Link(label, address(page.path, (*query_of(one), *rest)), one == asked) for label, one in choices.items()
+        Link(
+            label,
+            address(page.path, (*query, *rest)),
+            periods.asked(*(dict(query).get(key, "") for key in PERIOD)) == asked,
+        )
+        for label, query in choices.items()
     )
     chosen = next((link.label for link in links if link.is_current), None)
     if asked and not chosen:

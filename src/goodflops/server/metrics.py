@@ -60,9 +60,10 @@ def _samples(question: Question) -> Iterator[tuple[str, Samples]]:
     is_ready = False
     # A scrape does not wait.
     with suppress(Pending, GoodflopsError):
-        index, worked, _ = indexed(question)
+        index, worked, is_outdated = indexed(question)
         yield from _of_report(index.report)
         yield "statement_timestamp_seconds", {(): worked.started_s}
+        yield "warnings", {"served_outdated": 1 if is_outdated else None}
         is_ready = True
     yield "statement_ready", {(): is_ready}
     yield "periods_unfinished", {(): question.site.shelf.unfinished}

@@ -31,10 +31,10 @@ class Periods:
 
     @classmethod
     def of(cls, coverage: Sequence[Coverage], clock: Clock) -> "Periods":
-        """A ledger of leases alone covers all time, of which the last twelve whole months are offered."""
+        """A ledger of leases alone covers all time, of which the last twelve months are offered."""
         now = calendar.month_index(time.time(), clock.zone)
-        first_s = min((row.start_s for row in coverage), default=calendar.month_start_s(now - 12, clock.zone))
-        last_s = max((row.end_s for row in coverage), default=calendar.month_start_s(now, clock.zone))
+        first_s = min((row.start_s for row in coverage), default=calendar.month_start_s(now - 11, clock.zone))
+        last_s = max((row.end_s for row in coverage), default=calendar.month_start_s(now + 1, clock.zone))
         return cls(clock, first_s, last_s)
 
     def _index(self, moment_s: float) -> int:
@@ -78,9 +78,17 @@ class Periods:
             request = asked.on(self.clock)
         except GoodflopsError as error:
             raise error.at((error.file or "").removeprefix("--")) from None
-        start_s, end_s = request.start_s or self.first_s, request.end_s or self.last_s
+        start_s = self.first_s if request.start_s is None else request.start_s
+        end_s = self.last_s if request.end_s is None else request.end_s
         if end_s - start_s > MOST_YEARS * 366 * _DAY_S:
             raise GoodflopsError("period_too_long", years=MOST_YEARS)
         if end_s <= start_s:
             raise GoodflopsError("period_empty", start=self.clock.label(start_s), end=self.clock.label(end_s))
-        return Asked(month=calendar.month_name(self._index(start_s))) if month else asked
+        name = calendar.month_name(self._index(start_s))
+        is_running = start_s < self.last_s and time.time() < end_s
+        return asked if not month else self.within_records(name) if is_running else Asked(month=name)
+
+    def link_to(self, month: str) -> Query:
+        """An address with the month's name means the same month later on."""
+        asked = self.within_records(month)
+        return query_of(Asked(month=month) if self.asked(month) == asked else asked)

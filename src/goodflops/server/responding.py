@@ -13,10 +13,10 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, JSONResponse, Response
 
 from goodflops.ledger.drill_down import NotFound
-from goodflops.server.answers import Answer, Page, Question
+from goodflops.server.answers import Page, Question, indexed
 from goodflops.server.framing import frame_of
 from goodflops.server.guards import language_of
-from goodflops.server.shelf import Pending
+from goodflops.server.shelf import Pending, Worked
 from goodflops.server.site import Site
 from goodflops.spec.errors import GoodflopsError, SourceDown, choices_hint, unexpected
 from goodflops.spec.formats import Language
@@ -32,10 +32,18 @@ _VALUE_CHARS = 300
 _PAGES_KEPT = 192
 
 
-def _outdated(answer: Answer, question: Question) -> Message | None:
-    if not (answer.worked and answer.is_outdated):
+def _outdated(worked: Worked | None, is_outdated: bool, question: Question) -> Message | None:
+    if not (worked and is_outdated):
         return None
-    return Message("served_outdated", time=question.state.periods.clock.label(int(answer.worked.started_s)))
+    return Message("served_outdated", time=question.state.periods.clock.label(int(worked.started_s)))
+
+
+def _doubt(error: GoodflopsError, question: Question | None) -> Message | None:
+    """What was not found may have been ingested since."""
+    if question and isinstance(error, NotFound) and error.code != "no_such_page":
+        with suppress(Pending, GoodflopsError):
+            return _outdated(*indexed(question)[1:], question)
+    return None
 
 
 def as_json(page: Page, question: Question) -> Response:
@@ -43,7 +51,7 @@ def as_json(page: Page, question: Question) -> Response:
     result = answer.json()
     if answer.worked:
         result["as_of"] = question.state.periods.clock.to_json(int(answer.worked.started_s))
-    if notice := _outdated(answer, question):
+    if notice := _outdated(answer.worked, answer.is_outdated, question):
         result["warnings"] = [notice.to_dict(question.lang), *result["warnings"]]
     return JSONResponse(result)
 
@@ -56,7 +64,7 @@ class Responder:
 
     def as_html(self, page: Page, question: Question) -> Response:
         answer, frame = page.answer(question), frame_of(page, question)
-        if notice := _outdated(answer, question):
+        if notice := _outdated(answer.worked, answer.is_outdated, question):
             frame = replace(frame, notice=notice.text(question.lang))
         # The frame holds the page's whole address.
         key = answer.identity, frame
@@ -105,13 +113,16 @@ class Responder:
         except Exception as other:
             status, error = 500, unexpected(other)
         headers = {"Retry-After": str(RELOAD_S)} if status in (202, 503) else {}
+        doubt = _doubt(error, question)
         if request.url.path.startswith("/api/"):
-            return JSONResponse(error.as_result(lang), status, headers)
+            return JSONResponse(
+                error.as_result(lang) | {"warnings": [doubt.to_dict(lang)] if doubt else []}, status, headers
+            )
         frame = frame_of(page, question) if question else Frame((), is_served=True)
         if "/" in request.url.path[1:]:
             # Its relative addresses would not hold.
             frame = Frame(())
-        frame = replace(frame, reload_s=RELOAD_S if status == 202 else None)
+        frame = replace(frame, notice=doubt.text(lang) if doubt else "", reload_s=RELOAD_S if status == 202 else None)
         return HTMLResponse(render_html(_problem(error, status, lang), frame).encode(errors="replace"), status, headers)
 
 

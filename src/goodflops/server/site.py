@@ -42,7 +42,7 @@ class State:
 
 def _changed_ns(path: str | Path | None) -> int | None:
     with suppress(OSError):
-        return Path(path).stat().st_mtime_ns if path else None
+        return Path(path).stat().st_ctime_ns if path else None
     return None
 
 
@@ -85,7 +85,8 @@ class Site:
             cluster, terms = before.cluster, before.terms
         else:
             cluster = read_cluster(self.cluster, self.overrides)
-            said = json.dumps([cluster.file.data, _changed_ns(cluster.actual_costs)], default=str)
+            # A worker reads the file again, so one that was changed and changed back must not pass for the same.
+            said = json.dumps([cluster.file.data, read_at[0], _changed_ns(cluster.actual_costs)], default=str)
             terms = hashlib.sha256(said.encode()).hexdigest()
         stamp, coverage = "", []
         if self.ledger:

@@ -52,4 +52,8 @@ def actuals_section(plan: Plan, actuals: Actuals, say: Phrases) -> Section:
         Figures([npv]),
         *[Notes(say("table_overrides"), [f"--set {one}" for one in actuals.overrides])] * bool(actuals.overrides),
     ]
-    return Section(say("section_actuals"), say("lead_actuals", start=actuals.start[:10], end=actuals.end[:10]), blocks)
+    return Section(
+        say("section_actuals"),
+        say("lead_actuals", start=actuals.start[:10], end=actuals.end[:10], hours=plan.model.cluster.hours_per_month),
+        blocks,
+    )

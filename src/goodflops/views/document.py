@@ -13,6 +13,7 @@ class Subject:
     kind: Literal["team", "job", "node"]
     name: str
     cluster: str | None = None
+    account: str | None = None
     # Where it is to be found, if the page is of no one period.
     month: str | None = None
 

@@ -64,6 +64,8 @@ def team_document(team: Team, lang: Language, most_rows: int) -> Document:
         [
             *held_figures(statement, say, own.gpu_hours, team.cost, team.lost_gpu_hours),
             activity_figure(say, own.active_share, own.observed_gpu_hours),
+            *[Figure(say("figure_leased"), say.compact(team.leased_gpu_hours), say("note_leased_apart"))]
+            * bool(team.leased_gpu_hours),
         ],
         [
             Section(say("section_largest"), "", list(jobs_table(team.jobs, say))),
@@ -96,9 +98,9 @@ def job_document(job: Job, lang: Language, most_rows: int) -> Document:
     if job.nodes:
         title = f"{say('column_leased_nodes')} {first_rows(say, most_rows, len(job.nodes))}"
         related.append(Names(title, [node_cell(node) for node in job.nodes[:most_rows]]))
-    if job.other_clusters:
-        others = [replace(job_cell(own["job"], name), text=name) for name in job.other_clusters]
-        related.append(Names(say("table_other_clusters"), others))
+    if job.others:
+        others = [replace(job_cell(own | one), text=" · ".join(filter(None, one.values()))) for one in job.others]
+        related.append(Names(say("table_other_jobs"), others))
     measured = [
         Figure(say("column_effective"), share_text(own["mfu"])),
         Figure(say("column_kwh"), say.compact(own["gpu_kwh"])),

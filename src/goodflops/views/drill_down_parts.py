@@ -26,7 +26,7 @@ def part_document(
         figures=Figures(figures),
         warnings=Notes(say("section_warnings"), list(map(say.of, statement.warnings))),
         sections=sections,
-        footer=say("footer", version=version("goodflops")),
+        footer=say("footer_part", version=version("goodflops")),
     )
 
 

@@ -64,6 +64,6 @@ class Frame:
         if subject is None or self.carried is None:
             return None
         own = [("id" if subject.kind == "job" else "name", subject.name)]
-        own += [("cluster", subject.cluster)] if subject.cluster else []
+        own += [(key, name) for key, name in (("cluster", subject.cluster), ("account", subject.account)) if name]
         own += [("month", subject.month)] if subject.month and dict(self.carried).keys() <= {"lang"} else []
         return address(subject.kind, (*own, *self.carried))

@@ -1,6 +1,7 @@
 """A Document as one HTML file that needs nothing from the network, or as a page that is served."""
 
 from functools import cache
+from html import escape
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -9,7 +10,7 @@ from markupsafe import Markup
 
 from goodflops.spec.formats import printable
 from goodflops.views import plotly_figures
-from goodflops.views.document import Chart, Document
+from goodflops.views.document import Cell, Chart, Document, Table
 from goodflops.views.frame import Frame
 from goodflops.views.palette import PALETTE
 from goodflops.views.phrases import Phrases
@@ -45,6 +46,28 @@ def _environment() -> Environment:
     )
 
 
+def _name(cell: Cell, frame: Frame | None) -> str:
+    text, href = escape(printable(cell.text)), frame and frame.href_of(cell.subject)
+    return f'<a href="{escape(href)}">{text}</a>' if href else text
+
+
+def _cell(cell: Cell, is_text: bool, frame: Frame | None) -> str:
+    content = _name(cell, frame)
+    if cell.bar is not None:
+        style = f"width:{100 * cell.bar:.1f}%;background:{PALETTE[cell.colour or '']}"
+        content = f'<span class="bar"><span style="{style}"></span></span><span class="share">{content}</span>'
+    elif cell.colour:
+        content = f'<span class="key" style="background:{PALETTE[cell.colour]}"></span>{content}'
+    value = "" if cell.value is None else f' data-value="{float(cell.value)}"'
+    return f'<td class="{"text" if is_text else "number"}{" minor" * cell.is_minor}"{value}>{content}</td>'
+
+
+def _rows(rows: list[list[Cell]], table: Table, frame: Frame | None) -> Markup:
+    """A page has thousands of cells, which a template writes several times slower."""
+    written = ("".join(_cell(cell, at in table.text_columns, frame) for at, cell in enumerate(row)) for row in rows)
+    return Markup("".join(f"<tr>{cells}</tr>\n" for cells in written))
+
+
 def render_html(document: Document, frame: Frame | None = None) -> str:
     has_charts = any(isinstance(block, Chart) for section in document.sections for block in section.blocks)
     return (
@@ -59,6 +82,7 @@ def render_html(document: Document, frame: Frame | None = None) -> str:
             asset=lambda name: Markup(asset(name)),
             has_charts=has_charts,
             frame=frame,
-            href_of=frame.href_of if frame else lambda _: None,
+            name=lambda cell: Markup(_name(cell, frame)),
+            rows=lambda rows, table: _rows(rows, table, frame),
         )
     )

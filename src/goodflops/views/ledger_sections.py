@@ -93,7 +93,7 @@ def _energy(detail: Detail, statement: Statement, say: Phrases, most_rows: int) 
 def jobs_table(jobs: list[dict[str, Any]], say: Phrases) -> Iterator[Table]:
     rows = [
         [
-            job_cell(job["job"], job["cluster"]),
+            job_cell(job),
             Cell(job["name"] or UNKNOWN, is_minor=True),
             team_cell(job["account"], say),
             Cell(say.compact(job["gpu_hours"]), job["gpu_hours"]),

@@ -1,5 +1,6 @@
 """The Documents of one node and of all nodes."""
 
+import sys
 from collections.abc import Iterator
 
 from goodflops.ledger.drill_down import Node, Nodes
@@ -28,14 +29,14 @@ def outages_table(outages: list[Row], clock: Clock, say: Phrases, most_rows: int
             node_cell(row["node"]) if "node" in row else Cell(UNKNOWN),
             Cell(say(f"cause_{row['cause']}")),
             Cell(row["reason"] or UNKNOWN),
-            Cell(say("row_still_lasts"), float("inf"))
+            Cell(say("row_still_lasts"), sys.float_info.max)
             if row["end_s"] is None
             else Cell(say.duration(row["end_s"] - row["start_s"]), row["end_s"] - row["start_s"]),
         ]
         for row in outages[:most_rows]
     ]
     if rows:
-        names = [say("column_from"), say("health_column_node"), *header(say, "cause", "reason", "lasted")]
+        names = [say("column_from"), say("health_column_node"), *header(say, "kind", "reason", "lasted")]
         title = first_rows(say, len(rows), len(outages))
         yield without_unknown_columns(Table(title, names, rows, text_columns=(0, 1, 2, 3)))
 
@@ -64,7 +65,7 @@ def node_document(node: Node, lang: Language, most_rows: int) -> Document:
         )
     rows = [
         [
-            job_cell(attempt["job"], attempt["cluster"]),
+            job_cell(attempt),
             team_cell(attempt["account"], say),
             Cell(attempt["user"] or UNKNOWN),
             *attempt_cells(attempt, clock, say),
@@ -78,7 +79,7 @@ def node_document(node: Node, lang: Language, most_rows: int) -> Document:
     figures = [
         Figure(say("figure_allocated"), say.compact(own["allocated_gpu_hours"]), leased),
         Figure(
-            say("row_hours_of", name=say("fate_unavailable")),
+            say("figure_unavailable"),
             say.compact(own["unavailable_gpu_hours"]),
             say.of(statement.unknown.get("unavailable")),
         ),

@@ -1,11 +1,13 @@
 """Texts and table cells in one language and currency."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 from goodflops.spec import formats
 from goodflops.spec.formats import Language, Money
 from goodflops.spec.messages import Message, catalogue
+from goodflops.statement.result import NO_NAME
 from goodflops.views.document import Cell, Subject
 
 UNKNOWN = "–"
@@ -64,5 +66,5 @@ def node_cell(name: str, colour: str | None = None) -> Cell:
     return Cell(name, colour=colour, subject=Subject("node", name))
 
 
-def job_cell(job: str, cluster: str | None = None) -> Cell:
-    return Cell(job, subject=Subject("job", job, cluster))
+def job_cell(row: Mapping[str, Any]) -> Cell:
+    return Cell(row["job"], subject=Subject("job", row["job"], row["cluster"], row["account"] or NO_NAME))
