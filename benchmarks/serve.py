@@ -68,6 +68,9 @@ def load(targets: Targets, name: str, url: str, jobs: list[str], seed: int) -> N
 def main() -> None:
     targets = Targets()
     with tempfile.TemporaryDirectory() as scratch:
+        targets.check(
+            "the demo, seconds", run_once([BIN / "goodflops", "demo", "--out", Path(scratch) / "demo"]).seconds, 30, ""
+        )
         ledger, cluster = Path(scratch) / "ledger", Path(scratch) / "cluster.yaml"
         # A ledger of an earlier run, as the argument, saves minutes.
         if sys.argv[1:]:

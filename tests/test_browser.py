@@ -186,7 +186,15 @@ def test_the_demo_leads_through_its_story(browser, story):
         assert page.locator(".warnings").count() == 0
         page.click(".onward a")
 
-    words = "It pays", "misses fabric-port", "Of each 100", "4 bills", "idle while jobs waited", "it gains", "rank 13"
+    words = (
+        "It pays",
+        "misses fabric-port",
+        "Of each 100",
+        "4 bills",
+        "idle while jobs waited",
+        '"easy" gains',
+        "rank 13",
+    )
     assert all(word in headline for word, headline in zip(words, headlines, strict=True)), headlines
     assert page.url.endswith("plan.html")
 

@@ -18,7 +18,7 @@ _HOURS = {
 def actuals_section(plan: Plan, actuals: Actuals, say: Phrases) -> Section:
     def line(one: Variance) -> list[Cell]:
         if one.name in _HOURS:
-            label = say("row_hours_of", name=say(_HOURS[one.name]))
+            label = say("figure_lost") if one.name == "lost" else say("row_hours_of", name=say(_HOURS[one.name]))
         else:
             label = say.line(one.name.removeprefix("cost.")) if "." in one.name else say(f"actual_{one.name}")
         change = None if one.planned is None or one.actual is None else one.actual - one.planned

@@ -136,7 +136,12 @@ class _Page:
                 )
                 before, after = (own.figures.get(("wait_mean_s",), Estimate(0)).mean for own in (base, one))
                 return self.say(
-                    "headline_best", count=len(others), name=self.name(one), gain=amount, before=before, after=after
+                    "headline_best" if len(others) > 1 else "headline_only",
+                    count=len(others),
+                    name=self.name(one),
+                    gain=amount,
+                    before=before,
+                    after=after,
                 )
         return self.say("headline_no_gain", count=len(others))
 
