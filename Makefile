@@ -2,6 +2,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 # Tests start hundreds of processes, each of which would compile the package anew.
 unexport PYTHONDONTWRITEBYTECODE
+# They also fill the cores already.
+test test-slow test-lab: export OPENBLAS_NUM_THREADS = 1
 
 # These need other programs: torch, Slurm, Prometheus, Kubernetes, Chromium and LibreOffice.
 LAB_TESTS := tests/lab tests/test_browser.py tests/test_plan_workbook.py
@@ -60,7 +62,7 @@ $(BIN)/pip:
 
 # In one step, so that no install runs beside a test.
 .venv/.installed-ci: pyproject.toml constraints.txt | $(BIN)/pip
-	$(BIN)/pip install -q --disable-pip-version-check -c constraints.txt -e ".[lab,lint]"
+	$(BIN)/pip install -q --disable-pip-version-check --no-compile -c constraints.txt -e ".[lab,lint]"
 	@touch $@ $(addprefix .venv/.installed-,test lab lint)
 
 .venv/.installed-%: pyproject.toml constraints.txt | $(BIN)/pip

@@ -1,3 +1,4 @@
+import gc
 from pathlib import Path
 
 import pytest
@@ -19,3 +20,8 @@ def pytest_ignore_collect(collection_path):
     """The search for doctests would run the scripts that lie among the tests."""
     is_own = Path(__file__).parent in collection_path.parents and collection_path.suffix == ".py"
     return (is_own and not collection_path.name.startswith("test_")) or None
+
+
+def pytest_collection_finish():
+    """Spares the collector walking all that was imported, again and again."""
+    gc.freeze()

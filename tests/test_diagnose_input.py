@@ -84,9 +84,9 @@ def test_sizes_are_capped(tmp_path, monkeypatch):
     [
         ({"world_size": 3}, "world_size_too_small"),
         ({"world_size": 0}, "out_of_range"),
-        ({"hosts": "n[1-4]"}, "hosts_do_not_divide"),
+        ({"nodes": "n[1-4]"}, "hosts_do_not_divide"),
         ({"pool": "other"}, "unknown_word"),
-        ({"book": "ledger"}, "booking_needs_job"),
+        ({"ledger": "ledger"}, "booking_needs_job"),
         ({"request_dumps": True}, "nobody_to_ask"),
     ],
 )

@@ -126,7 +126,9 @@ def test_a_follower_outlives_its_database_fills_the_gap_and_stops_on_sigterm(slu
             assert next(one for one in passes if one["error"])["error"]["code"] == "slurm_down"
             wait_for(submit(1, "--gres=gpu:2"), "COMPLETED")
             outage.unlink()
-            assert next(one for one in passes if not one["error"])["added"] == 1
+            # The first good pass may have fixed its end before the job began.
+            good = (one for one in passes if not one["error"])
+            assert next(good)["added"] + next(good)["added"] == 1
         finally:
             follower.send_signal(signal.SIGTERM)
 
