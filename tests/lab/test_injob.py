@@ -40,7 +40,7 @@ def test_a_copy_wraps_torchrun_and_answers_a_request(tmp_path):
     (tmp_path / "job.py").write_text(PLAIN_JOB)
     torchrun = [Path(sys.executable).with_name("torchrun"), "--nproc-per-node=2", "--master-addr=127.0.0.1"]
     # Without site-packages, the launcher sees neither goodflops nor its dependencies.
-    command = [sys.executable, "-S", copy, *torchrun, "--master-port=16871", tmp_path / "job.py", 200]
+    command = [sys.executable, "-S", copy, *torchrun, "--master-port=16910", tmp_path / "job.py", 200]
 
     with started(command, GOODFLOPS_INJOB_DIR=str(tmp_path / "progress")) as job:
         until(lambda: len(ranks := published(tmp_path)) == 2 and all(one["calls"] > 30 for one in ranks))

@@ -8,6 +8,7 @@ import sys
 import time
 
 import pytest
+from guarded_slurm import until
 from pytest import approx
 
 import goodflops
@@ -33,11 +34,8 @@ def submit(seconds, flags):
     return subprocess.run(command, capture_output=True, text=True, check=True).stdout.strip()
 
 
-def wait_for(job, state):
-    deadline = time.monotonic() + 60
-    while state not in run(f"sacct -nXDP -j {job} -o State"):
-        assert time.monotonic() < deadline, (job, state)
-        time.sleep(0.3)
+def wait_for(job, state, times=1):
+    until(lambda: run(f"sacct -nXDP -j {job} -o State").count(state) >= times)
 
 
 def stamp(moment_s):
@@ -50,7 +48,7 @@ def test_live_jobs_equal_sreport_to_the_gpu_second(slurm, tmp_path):
     run("scontrol create reservation reservationname=work user=root starttime=now duration=9 nodes=gpu04 flags=maint")
     victim = submit(300, "--gres=gpu:8 -w gpu01 --qos=low -A research")
     doomed = submit(300, "--gres=gpu:4 -w gpu02 --no-requeue -A product")
-    submit(2, "--gres=gpu:1 -w gpu03 --array=1-3%1 -A product -J a|b")
+    array = submit(2, "--gres=gpu:1 -w gpu03 --array=1-3%1 -A product -J a|b")
     for job in (victim, doomed):
         wait_for(job, "RUNNING")
     time.sleep(2)
@@ -58,12 +56,15 @@ def test_live_jobs_equal_sreport_to_the_gpu_second(slurm, tmp_path):
     urgent = submit(3, "--gres=gpu:8 -w gpu01 --qos=high -A product")
     run("scontrol update nodename=gpu02 state=down reason=Xid_79|fell_off")
     wait_for(urgent, "COMPLETED")
+    wait_for(array, "COMPLETED", times=3)
     run("scontrol update nodename=gpu02 state=resume")
     run("scontrol delete reservationname=work")
     run(f"scancel {victim}")
-    while run("squeue -h") or "RUNNING" in run("sacct -nXDP -o State"):
-        time.sleep(0.3)
-    time.sleep(3)
+    # Records reach the database in order, and this is the last.
+    wait_for(victim, "CANCELLED")
+    # A requeued job is eligible only some seconds later, and sacct leaves it out of windows that end before then.
+    times = run(f"sacct -nXDP -j {victim} -o Eligible,End", SLURM_TIME_FORMAT="%s").replace("|", " ").split()
+    until(lambda: time.time() > max(int(one) for one in times if one.isdecimal()) + 2)
 
     finished = goodflops.ingest("slurm:", ledger=ledger).to_dict()
     again = goodflops.ingest("slurm:lab", ledger=ledger).to_dict()
