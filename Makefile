@@ -3,24 +3,28 @@ BIN := .venv/bin
 # Tests start hundreds of processes, each of which would compile the package anew.
 unexport PYTHONDONTWRITEBYTECODE
 # They also fill the cores already.
-test test-slow test-lab: export OPENBLAS_NUM_THREADS = 1
+test test-slow test-lab test-long: export OPENBLAS_NUM_THREADS = 1
 
-# These need other programs: torch, Slurm, Prometheus, Kubernetes, Chromium and LibreOffice.
-LAB_TESTS := tests/lab tests/test_browser.py tests/test_plan_workbook.py
+PYTEST := $(BIN)/pytest -q -n auto --maxprocesses 4
+# These need torch, Slurm, Prometheus or Kubernetes.
+WITHOUT_LAB := --ignore tests/lab --ignore tests/gpu
 
-.PHONY: demo test test-slow test-lab test-gpu lint benchmark reference constraints
+.PHONY: demo test test-slow test-lab test-long test-gpu lint benchmark reference constraints
 
 demo: .venv/.installed
 	$(BIN)/goodflops demo --out out/demo
 
 test: .venv/.installed-test
-	$(BIN)/pytest -q -n auto --maxprocesses 4 -m "not slow" $(addprefix --ignore ,$(LAB_TESTS) tests/gpu)
+	$(PYTEST) -m "not slow and not long" $(WITHOUT_LAB)
 
 test-slow: .venv/.installed-test
-	$(BIN)/pytest -q -n auto --maxprocesses 4 -m slow --ignore tests/gpu
+	$(PYTEST) -m "slow and not long" --dist loadgroup $(WITHOUT_LAB)
 
 test-lab: .venv/.installed-lab
-	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile $(LAB_TESTS)
+	$(PYTEST) -m "not long" --dist loadfile tests/lab
+
+test-long: .venv/.installed-lab
+	$(PYTEST) -m long --ignore tests/gpu
 
 # Fails where torch sees no GPU.
 test-gpu: .venv/.installed-lab

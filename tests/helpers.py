@@ -18,6 +18,16 @@ NOVEMBER = {"month": "2026-11", "assume_complete": True}
 EIGHT_GPUS = "pools: {main: {nodes: 1, gpus_per_node: 8}}\n"
 
 
+def long(*values):
+    """A case that only `make test-long` runs."""
+    return pytest.param(*values, marks=pytest.mark.long)
+
+
+def seeds(every, usually):
+    """All but the first few are left to `make test-long`."""
+    return [*every[:usually], *map(long, every[usually:])]
+
+
 def at(hours):
     """The time so many hours into November 2026."""
     return (datetime(2026, 11, 1) + timedelta(hours=hours)).isoformat(timespec="seconds")

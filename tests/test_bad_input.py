@@ -8,7 +8,7 @@ import zipfile
 
 import pytest
 import xlsxwriter
-from helpers import EIGHT_GPUS, LAB, job, sacct
+from helpers import EIGHT_GPUS, LAB, job, long, sacct
 from test_tables import SAVED
 
 import goodflops
@@ -99,8 +99,9 @@ def samples():
 
 
 @pytest.mark.parametrize("name", samples())
+@pytest.mark.parametrize("rounds", [4, long(20)])
 @pytest.mark.slow
-def test_damaged_files_never_crash_and_what_is_read_adds_up(files, name):
+def test_damaged_files_never_crash_and_what_is_read_adds_up(files, name, rounds):
     rng = random.Random(name)
     patches = [
         b"",
@@ -121,7 +122,7 @@ def test_damaged_files_never_crash_and_what_is_read_adds_up(files, name):
         b"\\",
     ]
     cluster = files.save("pools: {p: {nodes: 'gpu[01-99]', gpus_per_node: 99}}", "cluster.yaml")
-    for _ in range(10):
+    for _ in range(rounds):
         data = samples()[name]
         for _ in range(rng.randint(1, 6)):
             start = rng.randrange(len(data))

@@ -7,7 +7,7 @@ from decimal import Decimal
 
 import pytest
 from bills import FOUR_NODES, bill, bill_of, leases, lines, total
-from helpers import ROOT, codes
+from helpers import ROOT, codes, seeds
 from ledgers import add, at_s, attempt
 
 import goodflops
@@ -147,7 +147,7 @@ def random_jobs(rng, name):
     ]
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", seeds(range(3), usually=1))
 def test_bills_sum_to_revenue_costs_to_cost_and_adjustments_to_a_fresh_calculation(files, seed):
     rng = random.Random(seed)
     cluster = FOUR_NODES.replace('"n[1-4]"', '"n[1-3]"').replace(

@@ -5,7 +5,7 @@ import re
 import shutil
 
 import pytest
-from helpers import ROOT, job, sacct
+from helpers import ROOT, job, long, sacct
 from served import MARKUP, serving, small_ledger
 
 import goodflops
@@ -16,9 +16,13 @@ from goodflops.views.report_page import report_document
 from goodflops.views.training_page import training_document
 
 CHROMIUM = os.environ.get("GOODFLOPS_CHROMIUM") or next(
-    filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None
+    filter(None, map(shutil.which, ("chromium-headless-shell", "chromium", "chromium-browser", "google-chrome"))), None
 )
-pytestmark = pytest.mark.skipif(not CHROMIUM, reason="no Chromium on PATH; set GOODFLOPS_CHROMIUM to its full path")
+pytestmark = [
+    pytest.mark.skipif(not CHROMIUM, reason="no Chromium on PATH; set GOODFLOPS_CHROMIUM to its full path"),
+    pytest.mark.slow,
+    pytest.mark.xdist_group("demo"),
+]
 
 
 @pytest.fixture(scope="module")
@@ -29,14 +33,21 @@ def browser():
         yield playwright.chromium.launch(executable_path=CHROMIUM, args=["--disable-background-networking"])
 
 
-@pytest.fixture(scope="module")
-def example(tmp_path_factory):
-    return goodflops.demo(tmp_path_factory.mktemp("example", numbered=False))
+def new_context(browser, **options):
+    context = browser.new_context(**options)
+    # CI leaves these tests only the time that the lab does not use.
+    context.set_default_timeout(180_000)
+    return context
 
 
 @pytest.fixture(scope="module")
-def story(example, tmp_path_factory):
-    return tmp_path_factory.getbasetemp() / "example"
+def story(demo):
+    return demo[0]
+
+
+@pytest.fixture(scope="module")
+def example(story):
+    return goodflops.report(ledger=story / "ledger", cluster=story / "cluster.yaml", month="2026-11")
 
 
 @pytest.fixture(scope="module")
@@ -48,7 +59,7 @@ def server(tmp_path_factory):
 @pytest.fixture
 def served_page(browser, server):
     """A page at the statement, which may ask nothing of any other address."""
-    page, problems, url = browser.new_page(), [], str(server.base_url)
+    page, problems, url = new_context(browser).new_page(), [], str(server.base_url)
     page.on("request", lambda request: request.url.startswith((url, "data:", "blob:")) or problems.append(request.url))
     page.on("pageerror", problems.append)
     page.on(
@@ -58,13 +69,13 @@ def served_page(browser, server):
     server.api("margins")
     page.goto(url)
     yield page
-    page.close()
+    page.context.close()
     assert problems == []
 
 
 @pytest.fixture
 def open_page(browser, tmp_path):
-    context, problems = browser.new_context(offline=True), []
+    context, problems = new_context(browser, offline=True), []
 
     def open_page(result, lang="en", document=report_document):
         path = tmp_path / "page.html"
@@ -152,7 +163,7 @@ def test_names_stay_text(open_page, files):
         assert name in page.locator(place).text_content()
 
 
-@pytest.mark.parametrize("lang", ["en", "zh"])
+@pytest.mark.parametrize("lang", ["zh", long("en")])
 def test_a_plan_and_a_comparison_draw_their_charts(open_page, lang):
     comparison = goodflops.plan(
         *(ROOT / "examples" / name for name in ("quote-a.yaml", "in-house.yaml")),
@@ -178,7 +189,7 @@ def test_a_training_estimate_draws_its_charts_and_names_an_unvalidated_chip(open
 
 
 def test_the_demo_leads_through_its_story(browser, story):
-    page, headlines = browser.new_context(offline=True).new_page(), []
+    page, headlines = new_context(browser, offline=True).new_page(), []
     page.goto((story / "plan.html").as_uri())
     for _ in range(7):
         page.wait_for_selector("body[data-drawn]")
@@ -197,6 +208,7 @@ def test_the_demo_leads_through_its_story(browser, story):
     )
     assert all(word in headline for word, headline in zip(words, headlines, strict=True)), headlines
     assert page.url.endswith("plan.html")
+    page.context.close()
 
 
 @pytest.mark.parametrize("lang", ["en", "zh"])

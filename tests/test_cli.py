@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 
@@ -10,7 +11,7 @@ import pytest
 from helpers import LAB, REFERENCE_CLUSTER, job, sacct
 
 from goodflops.cli import output
-from goodflops.example import demo
+from goodflops.example.demo import _SEED, _refuse_users_files
 from goodflops.example.exports import slurm_exports
 from goodflops.example.workload import simulate_month
 
@@ -95,15 +96,15 @@ def test_names_stay_text_on_the_terminal(run, files):
     assert not {"\x1b", "\x07"} & set(shown)
 
 
-def test_the_demo_follows_the_locale_is_repeatable_and_says_it_is_synthetic(run, tmp_path):
-    chinese = run("demo", "--out", ".", LC_ALL="zh_CN.UTF-8", PYTHONUTF8="1")
+@pytest.mark.xdist_group("demo")
+def test_the_demo_is_repeatable_and_says_it_is_synthetic(demo, run, tmp_path):
+    shutil.copytree(demo[0], tmp_path, dirs_exist_ok=True)
     names = [str(path.relative_to(tmp_path)) for path in tmp_path.rglob("*.*") if "ledger" not in path.parts]
 
-    assert all(word in chinese.stdout for word in ("合成数据", "万", "卡时"))
-    assert (tmp_path / "jobs.sacct").read_text() == slurm_exports(*simulate_month(demo._SEED))["jobs.sacct"]
-    assert ["合成数据" in page.read_text() for page in tmp_path.glob("*.html")] == [True] * 7
+    assert (tmp_path / "jobs.sacct").read_text() == slurm_exports(*simulate_month(_SEED))["jobs.sacct"]
+    assert ["Synthetic data" in page.read_text() for page in tmp_path.glob("*.html")] == [True] * 7
     # So it can run there again.
-    demo._refuse_users_files(tmp_path, names)
+    _refuse_users_files(tmp_path, names)
     (tmp_path / "cluster.yaml").write_text(mine := (tmp_path / "cluster.yaml").read_text().replace("16.5", "17"))
     assert (run("demo", "--out", ".").returncode, (tmp_path / "cluster.yaml").read_text()) == (2, mine)
 

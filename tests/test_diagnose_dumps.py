@@ -6,7 +6,7 @@ import shutil
 import numpy as np
 import pytest
 from guarded_jobs import PlayedJob
-from helpers import ROOT, SHARED, codes, needs_shared
+from helpers import ROOT, SHARED, codes, long, needs_shared
 from pytest import approx
 from synthetic_jobs import PROGRAMS, Job
 
@@ -165,7 +165,7 @@ def test_culprits_get_their_hosts_and_the_switch_that_they_share(files):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("fault", [{}, {"slow": {700: 1.2}}, {"stops": {1001: (25, 1)}}], ids=str)
+@pytest.mark.parametrize("fault", [{"slow": {700: 1.2}}, long({}), long({"stops": {1001: (25, 1)}})], ids=str)
 def test_1024_ranks(fault, tmp_path):
     job = Job(ranks=1024, tp=8, program="tp", steps=30, skew_s=0.2, **fault)
 
@@ -173,9 +173,10 @@ def test_1024_ranks(fault, tmp_path):
 
 
 @pytest.mark.slow
-def test_random_jobs_accuse_no_healthy_rank(tmp_path):
+@pytest.mark.parametrize("jobs", [60, long(200)])
+def test_random_jobs_accuse_no_healthy_rank(tmp_path, jobs):
     exact = 0
-    for seed in range(200):
+    for seed in range(jobs):
         random = np.random.default_rng(seed)
         program = str(random.choice(list(PROGRAMS)))
         tp = int(random.choice([2, 4])) if program in ("tp", "no_global_call") else 1
@@ -194,7 +195,7 @@ def test_random_jobs_accuse_no_healthy_rank(tmp_path):
 
         assert set(named_ranks) <= ({rank} if fault else set()), job
         exact += named_ranks == ([rank] if fault else [])
-    assert exact >= 190
+    assert exact >= 0.95 * jobs
 
 
 def test_ranks_that_dump_at_different_moments_of_a_running_job_accuse_nobody(tmp_path):

@@ -9,7 +9,7 @@ import sys
 from dataclasses import replace
 
 import pytest
-from helpers import codes
+from helpers import codes, long
 from synthetic_jobs import Job
 from test_diagnose_logs import ALL_BUT_5, exchanges, ras
 
@@ -151,8 +151,9 @@ def answers_cleanly(path):
 
 
 @pytest.mark.parametrize("backend", ["gloo", "nccl"])
-def test_fuzzed_dumps(tmp_path, backend):
-    for seed in range(120):
+@pytest.mark.parametrize("rounds", [40, long(240)])
+def test_fuzzed_dumps(tmp_path, backend, rounds):
+    for seed in range(rounds):
         chance = random.Random(seed)
         job = Job(4, 2, "tp", steps=14, backend=backend, is_timed=backend == "nccl", has_frames=seed % 5 == 0)
 

@@ -71,7 +71,8 @@ def test_a_local_drill_is_evidence_also_when_it_breaks(tmp_path, python, verdict
 
 def test_nothing_of_a_fault_outlives_its_time_limit(tmp_path):
     with pytest.raises(goodflops.GoodflopsError):
-        run_site_command(f"(sleep 0.4; touch {tmp_path}/late) & wait", "n1", 0.1)
-    time.sleep(0.6)
+        run_site_command(f"(until [ -e {tmp_path}/go ]; do sleep 0.05; done; touch {tmp_path}/late) & wait", "n1", 0.1)
+    (tmp_path / "go").touch()
+    time.sleep(0.5)
 
-    assert list(tmp_path.iterdir()) == []
+    assert not (tmp_path / "late").exists()

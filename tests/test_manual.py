@@ -3,6 +3,7 @@
 import json
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 
@@ -55,7 +56,8 @@ def test_the_generated_pages_are_up_to_date(tmp_path):
 
 
 @pytest.mark.slow
-def test_the_five_users_ways_can_be_walked_in_the_demo_and_their_json_stays(tmp_path, monkeypatch):
+@pytest.mark.xdist_group("demo")
+def test_the_five_users_ways_can_be_walked_in_the_demo_and_their_json_stays(demo, tmp_path, monkeypatch):
     def run(words):
         done = CliRunner().invoke(app, [*words, "--json"])
         result = json.loads(done.stdout)
@@ -63,19 +65,19 @@ def test_the_five_users_ways_can_be_walked_in_the_demo_and_their_json_stays(tmp_
         assert done.exit_code == (result.get("verdict") in ("fail", "hang")), (words, done.stderr)
         assert [key for key in result if f"`{key}`" not in reference and words[0] == "estimate"] == []
         modes = [word for word in words if word in ("--draft", "--check", "--runs", "train", "infer", "fabric")]
-        keys.update(json_keys(" ".join([words[0], *modes]), result, depth=1 if words[0] in ("demo", "schema") else 3))
+        keys.update(json_keys(" ".join([words[0], *modes]), result, depth=1 if words[0] == "schema" else 3))
         return result
 
-    monkeypatch.chdir(tmp_path)
-    keys, reference = set(), (ROOT / "docs" / "reference.md").read_text(encoding="utf-8")
-    demo = run(["demo", "--out", "."])
+    folder, month = demo
+    monkeypatch.chdir(shutil.copytree(folder, tmp_path, dirs_exist_ok=True))
+    keys, reference = set(json_keys("demo", month, depth=1)), (ROOT / "docs" / "reference.md").read_text("utf-8")
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     lines = {tuple(words): None for page in STORY for words in commands(page) if not LIVE.search(" ".join(words))}
     results = {words: run(words) for words in lines if words[0] not in ("demo", "serve")}
     run(["init", "--out", "starter.yaml"])
 
-    assert (demo["warnings"], demo["findings"][0]["code"]) == ([], "idle_while_jobs_waited")
+    assert (month["warnings"], month["findings"][0]["code"]) == ([], "idle_while_jobs_waited")
     assert [one["culprit_ranks"] for words, one in results.items() if words[0] == "diagnose"] == [[13]]
     with serving(ledger="ledger", cluster="cluster.yaml") as client:
-        assert client.api("statement")["by_fate"] == demo["by_fate"]
+        assert client.api("statement")["by_fate"] == month["by_fate"]
     assert_frozen("json", keys)

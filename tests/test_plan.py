@@ -5,7 +5,7 @@ import random
 
 import pytest
 import pyxirr
-from helpers import REFERENCE_CLUSTER, ROOT, codes, job, message, sacct
+from helpers import REFERENCE_CLUSTER, ROOT, codes, job, message, sacct, seeds
 from pytest import approx
 from test_tables import workbook
 
@@ -369,7 +369,7 @@ DEARER = (
 )
 
 
-@pytest.mark.parametrize("seed", range(25))
+@pytest.mark.parametrize("seed", seeds(range(25), usually=10))
 def test_any_plan_adds_up_and_a_dearer_input_never_raises_its_profit(seed):
     rng = random.Random(seed)
     choices = {

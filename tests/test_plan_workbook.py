@@ -39,11 +39,12 @@ def recalculated(data, changes, folder):
         "--convert-to",
         "xlsx",
     ]
-    subprocess.run([*command, "--outdir", folder / "out", path], check=True, capture_output=True, timeout=120)
+    subprocess.run([*command, "--outdir", folder / "out", path], check=True, capture_output=True, timeout=600)
     return sheets((folder / "out" / path.name).read_bytes())
 
 
 @needs_libreoffice
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("example", "lang", "changes"),
     [

@@ -8,7 +8,6 @@ import socket
 import ssl
 import subprocess
 import threading
-import time
 import traceback
 from base64 import b64encode
 from contextlib import contextmanager
@@ -216,8 +215,12 @@ def test_a_server_that_is_down_or_slow_or_recovers(monkeypatch):
         closed.bind(("127.0.0.1", 0))
         assert error(f"http://127.0.0.1:{closed.getsockname()[1]}").code == "prom_down"
     monkeypatch.setattr(prometheus_api, "TIMEOUT_S", 0.05)
-    with serving(lambda *_: time.sleep(0.2) or success()) as (url, _):
-        assert error(url).code == "prom_slow"
+    has_given_up = threading.Event()
+    with serving(lambda *_: has_given_up.wait(60) and success()) as (url, _):
+        try:
+            assert error(url).code == "prom_slow"
+        finally:
+            has_given_up.set()
 
 
 @pytest.mark.parametrize(

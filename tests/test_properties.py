@@ -5,7 +5,7 @@ from collections import Counter
 from decimal import Decimal
 
 import pytest
-from helpers import at, events, job, sacct
+from helpers import at, events, job, sacct, seeds
 from hypothesis import given
 from hypothesis import strategies as st
 from pytest import approx
@@ -75,7 +75,7 @@ def exact_sum(amounts):
     return float(sum(Decimal(str(amount)) for amount in amounts))
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", seeds(range(12), usually=6))
 @pytest.mark.slow
 def test_fates_equal_a_count_made_hour_by_hour(files, seed, monkeypatch):
     monkeypatch.setattr(periods, "_ATTEMPTS_IN_A_SLICE", 10 if seed % 2 else 1000)
@@ -101,7 +101,7 @@ def test_fates_equal_a_count_made_hour_by_hour(files, seed, monkeypatch):
     assert found == approx(dict(+expected))
 
 
-@pytest.mark.parametrize("seed", range(100, 112))
+@pytest.mark.parametrize("seed", seeds(range(100, 112), usually=4))
 @pytest.mark.slow
 def test_it_adds_up_and_adjacent_windows_sum_to_the_whole(files, seed):
     case, rng = random_case(seed), random.Random(seed)

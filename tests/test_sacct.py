@@ -6,7 +6,7 @@ from datetime import datetime
 from zoneinfo import ZoneInfo
 
 import pytest
-from helpers import EIGHT_GPUS, allocated, at, codes, job, message, sacct
+from helpers import EIGHT_GPUS, allocated, at, codes, job, long, message, sacct
 from pytest import approx
 
 from goodflops.readers import delimited, source
@@ -82,7 +82,7 @@ def test_xdmod_layout_needs_no_field_list(files):
     assert files.report(text)["by_account"] == {"acct": 12}
 
 
-@pytest.mark.parametrize("delimiter", ["|", ",", ";", "\t", "|#", "☃", "@@@", "^", "\x1f"])
+@pytest.mark.parametrize("delimiter", ["|", ",", "\t", "|#", "☃", *map(long, (";", "@@@", "^", "\x1f"))])
 def test_names_may_hold_the_delimiter_newlines_and_quotes_in_any_column(files, delimiter):
     rng = random.Random(delimiter)
     parts = [delimiter, "\n", '"', "'", " ", "名", "a", "b1", "="]

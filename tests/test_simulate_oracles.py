@@ -6,7 +6,7 @@ import statistics
 
 import numpy as np
 import pytest
-from helpers import LAB, SHARED, allocated, codes, needs_shared
+from helpers import LAB, SHARED, allocated, codes, long, needs_shared
 from pytest import approx
 from simulations import HOUR, Simulated, cluster, played, whole_node_jobs
 
@@ -104,7 +104,7 @@ def test_a_replay_without_overheads_allocates_what_slurm_recorded():
     ("name", "nodes", "node_gpus", "policy", "jobs", "hours"),
     [
         ("thetagpu-jobs.csv.gz", 24, 1, "slurm", 22_606, 60_851.42),
-        ("philly-schedule.csv.gz", 312, 8, "easy", 151_816, 3_238_876.19),
+        long("philly-schedule.csv.gz", 312, 8, "easy", 151_816, 3_238_876.19),
         ("openb-pods.csv", 8, 8, "kueue", 6_203, 51_470.67),
     ],
 )

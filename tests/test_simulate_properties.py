@@ -5,6 +5,7 @@ from collections import defaultdict
 
 import numpy as np
 import pytest
+from helpers import seeds
 from pytest import approx
 from simulations import HOUR, NOVEMBER_S, cluster, played
 
@@ -81,7 +82,7 @@ def peak(spans):
     return max((level for _, level in levels(spans)), default=0)
 
 
-@pytest.mark.parametrize("seed", [*range(12), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(12, 40))])
+@pytest.mark.parametrize("seed", seeds(range(40), usually=12))
 def test_the_rules_hold(files, seed):
     jobs, rules, spec = drawn(seed)
 

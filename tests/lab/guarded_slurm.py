@@ -21,10 +21,13 @@ def run(*command):
 
 def until(condition, limit_s=120):
     deadline_s = time.monotonic() + limit_s
-    while not (value := condition()):
-        assert time.monotonic() < deadline_s, "waited in vain"
-        time.sleep(0.1)
-    return value
+    while True:
+        asked_s = time.monotonic()
+        if value := condition():
+            return value
+        assert asked_s < deadline_s, "waited in vain"
+        # Asking kubectl without a rest would fill a core.
+        time.sleep(min(1, max(0.1, 4 * (time.monotonic() - asked_s))))
 
 
 def drained_nodes():

@@ -135,15 +135,15 @@ def test_jobs_are_accepted_and_bound_on_kubernetes(kubernetes, drill):
         return json.loads(run("kubectl", "get", kind, "-o", "json"))["items"]
 
     def bound():
-        return sorted(pod["spec"]["nodeName"] for pod in listed("pods") if "nodeName" in pod["spec"])
+        specs = [pod["spec"] for pod in listed("pods")]
+        return sorted(spec.get("nodeName", "") for spec in specs) == nodes and specs
 
     nodes = [node["metadata"]["name"] for node in listed("nodes") if "nvidia.com/gpu" in node["status"]["allocatable"]][
         -2:
     ]
     with ThreadPoolExecutor() as pool:
-        running = pool.submit(drill, "nodes", via="kubernetes", nodes=",".join(nodes), image="none", timeout=4)
-        until(lambda: bound() == nodes, 10)
-        limits = listed("pods")[0]["spec"]["containers"][0]["resources"]["limits"]
+        running = pool.submit(drill, "nodes", via="kubernetes", nodes=",".join(nodes), image="none", timeout=12)
+        limits = until(bound, 30)[0]["containers"][0]["resources"]["limits"]
 
     assert limits == {"nvidia.com/gpu": "8"}
     # The lab has no kubelet to start them.

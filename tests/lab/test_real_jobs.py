@@ -1,6 +1,7 @@
 """Fresh gloo jobs with known faults, recorded by injob."""
 
 import pytest
+from helpers import long
 from torch_jobs import published, record
 
 import goodflops
@@ -13,25 +14,25 @@ EXPERTS = "--layout experts --ranks 6 --tp 3"
 @pytest.mark.parametrize(
     ("flags", "verdict", "culprits"),
     [
-        ("--layout ddp --ranks 3", "healthy", []),
+        long("--layout ddp --ranks 3", "healthy", []),
         ("--layout ddp --ranks 3 --fault raise --culprit 2", "missing", [2]),
         ("--layout sharded --ranks 5 --fault slow --culprit 3", "slow", [3]),
         ("--layout sharded --ranks 5 --fault mismatch --culprit 0", "mismatch", [0]),
         (f"{EXPERTS} --fault hang --culprit 4", "hang", [4]),
-        (f"{EXPERTS} --fault slow --culprit 2", "slow", [2]),
-        (f"{EXPERTS} --fault die --culprit 5", "missing", [5]),
-        (PIPELINE, "healthy", []),
+        long(f"{EXPERTS} --fault slow --culprit 2", "slow", [2]),
+        long(f"{EXPERTS} --fault die --culprit 5", "missing", [5]),
+        long(PIPELINE, "healthy", []),
         (f"{PIPELINE} --fault hang --culprit 3", "hang", [3]),
         # Its whole pipeline is late, and no dump shows who waits for whom.
         (f"{PIPELINE} --fault slow --culprit 2", "slow", []),
-        ("--layout grid --ranks 2 --pp 2", "healthy", []),
-        ("--layout grid --ranks 3 --pp 3 --fault hang --culprit 1", "hang", [1]),
+        long("--layout grid --ranks 2 --pp 2", "healthy", []),
+        long("--layout grid --ranks 3 --pp 3 --fault hang --culprit 1", "hang", [1]),
         (THREE_WAYS, "healthy", []),
-        (f"{THREE_WAYS} --fault hang --culprit 6", "hang", [6]),
+        long(f"{THREE_WAYS} --fault hang --culprit 6", "hang", [6]),
         (f"{THREE_WAYS} --own-send-group --fault hang --culprit 1", "hang", [1]),
         (f"{THREE_WAYS} --fault die --culprit 2", "missing", [2]),
         (f"{THREE_WAYS} --fault slow --culprit 5", "slow", [5]),
-        (f"{THREE_WAYS} --own-send-group --fault slow --culprit 2", "slow", [2]),
+        long(f"{THREE_WAYS} --own-send-group --fault slow --culprit 2", "slow", [2]),
     ],
 )
 def test_the_culprit_is_named(tmp_path, flags, verdict, culprits):
