@@ -279,6 +279,19 @@ def test_a_job_is_moved_only_after_its_checkpoint_also_by_a_later_guard(world):
     assert world.commands == ["drain b", "requeue 7"]
 
 
+def test_a_job_is_not_moved_while_a_rank_that_heard_late_may_save_again(world):
+    job = world.submit(says={None: {"can_checkpoint": True}})
+    warn(world, "b")
+    world.wait(5)
+    heard = {"can_checkpoint": True, "answered": json.loads((job.run / "request.json").read_text())["id"]}
+    job.says = {None: heard | {"checkpointed_s": world.now_s}, 0: {"checkpointed_s": None}}
+    assert world.wait(30) == []
+
+    del job.says[0]
+
+    assert outcomes(world.wait(10)) == [("restart", "checkpointed")]
+
+
 def test_a_job_that_confirms_no_checkpoint_runs_on(world):
     world.submit(says={None: {"can_checkpoint": True}})
     warn(world, "b")

@@ -33,6 +33,8 @@ if options.checkpoint.exists():
     model.load_state_dict(saved["model"])
     first_step = saved["step"]
 parallel = torch.nn.parallel.DistributedDataParallel(model)
+if rank == 0:
+    print(f"starting after step {first_step}", flush=True)
 
 
 def save(step: int) -> None:

@@ -9,7 +9,6 @@ import subprocess
 import sys
 import time
 from contextlib import contextmanager
-from itertools import pairwise
 from pathlib import Path
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "guard"
@@ -50,13 +49,14 @@ class Training:
         self.id = subprocess.check_output(command, cwd=folder, env=os.environ | settings, text=True).strip()
         self._log = folder / f"slurm-{self.id}.out"
 
-    def steps(self):
+    def steps(self, from_restart=0):
         """Each step that rank 0 has logged: its number, loss and time."""
-        text = self._log.read_text() if self._log.exists() else ""
+        runs = self._log.read_text().split("starting after")[1:] if self._log.exists() else []
+        text = "".join(runs[from_restart:])
         return [(int(n), loss, float(at)) for n, loss, at in re.findall(r"step (\d+) loss (\S+) at (\S+)\n", text)]
 
     def first_step_again(self):
-        return next((after for before, after in pairwise(self.steps()) if after[0] <= before[0]), None)
+        return next(iter(self.steps(from_restart=1)), None)
 
     def ranks(self):
         files = sorted(self.progress.glob(f"{self.id}/0.*/rank_*.progress.json"))

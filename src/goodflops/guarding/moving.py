@@ -7,8 +7,12 @@ from goodflops.guarding.jobs import RunningJob
 from goodflops.guarding.signs import WarnedNode
 from goodflops.guarding.trail import Entry, Trail
 from goodflops.guarding.watching import Watch
+from goodflops.injob.rank import heartbeat_s
+from goodflops.spec.collectives import Progress
 from goodflops.spec.guarding import Guard
 from goodflops.spec.messages import Message
+
+_SECOND_SAVE_WITHIN_S = 60
 
 
 def request_name(decided_s: float) -> str:
@@ -47,19 +51,30 @@ def awaited(job: RunningJob, trail: Trail) -> Entry | None:
     return last
 
 
+def _has_saved(ranks: list[Progress], request: str) -> bool:
+    if not all(
+        rank.answered == request and rank.state == "running" and rank.world_size == len(ranks) for rank in ranks
+    ):
+        return False
+    since_save_s = [rank.written_s - rank.checkpointed_s for rank in ranks if rank.checkpointed_s]
+    if not since_save_s:
+        return False
+    # A rank that heard late may make the job save again, and a restart must not cut into that.
+    have_all_saved = all(rank.checkpointed_s for rank in ranks if rank.can_checkpoint)
+    return have_all_saved or min(since_save_s) > _SECOND_SAVE_WITHIN_S + 2 * heartbeat_s(len(ranks))
+
+
 def after_checkpoints(watches: list[Watch], limits: Guard, trail: Trail, now_s: float) -> Iterator[Decision]:
     asked_jobs = {one.job for one in trail.since() if one.action == "checkpoint"}
     for watch in watches:
         if watch.job.name not in asked_jobs or not (asked := awaited(job := watch.job, trail)):
             continue
-        name, ranks = request_name(asked.time_s), list(watch.ranks().values())
-        have_heard = all(rank.answered == name and rank.state == "running" for rank in ranks)
-        is_saved = have_heard and any(rank.checkpointed_s and rank.world_size == len(ranks) for rank in ranks)
+        name = request_name(asked.time_s)
         summary, reason = Message("guard_warned", node=asked.nodes), Message("guard_checkpointed")
         decision = Decision(job.name, job.attempt, job.queue, WARNING, name, "restart", summary, reason, asked.nodes)
         # A checkpoint that is older than this no longer makes a move cheap.
         if now_s - asked.time_s > limits.checkpoint_wait_minutes * 60:
             decision.only_alert(Message("guard_no_checkpoint", time=limits.checkpoint_wait_minutes * 60))
             yield decision
-        elif is_saved:
+        elif _has_saved(list(watch.ranks().values()), name):
             yield decision
