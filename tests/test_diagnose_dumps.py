@@ -139,6 +139,12 @@ def test_work_that_wanders_or_fills_a_stage_is_no_bad_hardware(tmp_path):
     assert goodflops.diagnose(most.write(tmp_path / "b")).culprit_ranks == []
 
 
+def test_a_gloo_call_that_was_not_marked_yet_hides_no_culprit(tmp_path):
+    job = Job(stops={2: (30, 0)}, odd={2: (29, 1, {"retired": False})})
+
+    assert verdict(job.write(tmp_path)) == ("hang", [2])
+
+
 def test_a_slow_group_is_slowness_inside_communication_and_claims_no_link(tmp_path):
     job = Job(ranks=16, tp=4, program="tp", backend="nccl", is_timed=True, slow_groups={("tp", 2): 0.01})
 

@@ -29,6 +29,12 @@ def until(condition, limit_s=120):
         time.sleep(min(1, max(0.1, 4 * (time.monotonic() - asked_s))))
 
 
+def recorded_states(*job_ids):
+    """For some seconds a short job's record may lack its eligible time, and then no window of sacct shows it."""
+    rows = run("sacct", "-nXDP", f"--jobs={','.join(job_ids)}", "-o", "State,Eligible").splitlines()
+    return [row.split("|")[0].split()[0] for row in rows if not row.endswith("|Unknown")]
+
+
 def drained_nodes():
     return dict(line.split("|") for line in run("sinfo", "-hN", "--states=drain", "-o", "%N|%E").splitlines())
 

@@ -4,7 +4,7 @@ import json
 import time
 
 import pytest
-from guarded_slurm import Training, drained_nodes, guarding, run, until
+from guarded_slurm import Training, drained_nodes, guarding, recorded_states, run, until
 from pytest import approx
 
 import goodflops
@@ -64,7 +64,7 @@ def test_a_frozen_rank_has_its_node_drained_and_the_job_resumes(tmp_path):
     assert resumed[0] == last_step // 20 * 20 + 1
     assert len({loss for step, loss, _ in job.steps() if step == resumed[0]}) == 1
     assert job.steps()[-1][0] == 150
-    until(lambda: "COMPLETED" in run("sacct", "-nXP", f"--jobs={job.id}", "-o", "State"))
+    until(lambda: "COMPLETED" in recorded_states(job.id))
     goodflops.ingest("slurm:", ledger=ledger)
     # With the usual hour between checkpoints, all of so short an attempt would count as lost.
     hours = goodflops.report(ledger=ledger, overrides=["reliability.checkpoint_interval_minutes=0.05"]).to_dict()[

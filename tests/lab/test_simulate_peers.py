@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from guarded_slurm import run, until
+from guarded_slurm import recorded_states, run, until
 from helpers import ROOT
 from simulations import Simulated, cluster, whole_node_jobs
 
@@ -71,7 +71,7 @@ def test_a_small_workload_starts_in_the_order_of_a_real_slurm(slurm, files):
         ]
         ids.append(run("sbatch", "--parsable", "--output=/dev/null", *flags, f"--wrap=sleep {seconds}"))
         until(lambda: run("squeue", "-h", "--states=running"))
-    until(lambda: run("sacct", "-nXP", f"--jobs={','.join(ids)}", "-o", "State").split() == ["COMPLETED"] * len(jobs))
+    until(lambda: recorded_states(*ids) == ["COMPLETED"] * len(jobs))
     export = run(
         "sacct", "-XP", f"--jobs={','.join(ids)}", "-o", "JobID,Account,State,Submit,Start,End,TimelimitRaw,AllocTRES"
     )

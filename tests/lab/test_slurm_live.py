@@ -8,7 +8,7 @@ import sys
 import time
 
 import pytest
-from guarded_slurm import until
+from guarded_slurm import recorded_states, until
 from pytest import approx
 
 import goodflops
@@ -35,7 +35,7 @@ def submit(seconds, flags):
 
 
 def wait_for(job, state, times=1):
-    until(lambda: run(f"sacct -nXDP -j {job} -o State").count(state) >= times)
+    until(lambda: recorded_states(job).count(state) >= times)
 
 
 def stamp(moment_s):

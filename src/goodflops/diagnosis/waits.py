@@ -95,11 +95,16 @@ class _Builder:
                     break
         self.graph.stale |= {member for member, count in reached.items() if count < succeeded}
 
+    def _ended_lately(self, group: Group) -> list[int]:
+        last_calls = (rank.calls[places[-_NEAR_CALLS:]] for rank, places in self.job.callers(group))
+        return list({seq for calls in last_calls for seq in calls["seq"][calls["state"] == ENDED].tolist()})
+
     def add(self, group: Group, reached: dict[int, int]) -> None:
         job, graph = self.job, self.graph
         reached = {member: count for member, count in reached.items() if member not in graph.stale}
         least = min(reached.values(), default=0)
         finished = dict(reached)
+        ended_somewhere = self._ended_lately(group) if job.calls_block else []
         sitting: dict[int, list[tuple[Rank, int]]] = defaultdict(list)
         for rank, places in job.callers(group):
             if rank.number in graph.stale:
@@ -108,6 +113,9 @@ class _Builder:
             # An entry that was never marked says nothing once a later one of its group has finished.
             is_open = (states < ENDED) & (seqs > seqs[states == DONE].max(initial=-1))
             is_open &= places >= len(rank.calls) - _NEAR_CALLS if job.calls_block else True
+            if job.calls_block and is_open.any():
+                # gloo marks a call only after it has woken the caller, who may have finished the next by then.
+                is_open &= (seqs > seqs[states == ENDED].max(initial=-1)) | ~np.isin(seqs, ended_somewhere)
             is_unmet = (seqs > least) & (states != DONE)
             if is_open.any():
                 graph.pending.add(rank.number)

@@ -23,6 +23,7 @@ _SILENCE_TO_EXPLAIN_S = 1.0
 _LONG_SILENCE_S = 60
 _LONGEST_WAIT_S = 2
 _SAMPLE_EVERY_S = 60
+_MARKED_WITHIN_S = 0.25
 _ADVANCES_AFTER_CHECKPOINT = 2
 
 
@@ -93,6 +94,10 @@ class Rank:
             self._dump()
         finally:
             self._publish("failed" if error else "finished", error)
+        # The first dump does not wait for this, since the launcher may be about to kill the rank.
+        if self._recorder.has_unmarked_gloo_call():
+            time.sleep(_MARKED_WITHIN_S)
+            self._dump()
 
     def _request(self) -> dict[str, str]:
         with suppress(OSError, ValueError, TypeError, KeyError):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import pickle
 import sys
 from contextlib import suppress
 from typing import Any
@@ -53,6 +54,12 @@ class Recorder:
                     self._known.add(id(group))
                 total += group._get_sequence_number_for_group()
         return total
+
+    def has_unmarked_gloo_call(self) -> bool:
+        """gloo marks a call as ended only after it has woken the caller."""
+        dump = getattr(self._native, "_dump_fr_trace", None)
+        entries = pickle.loads(dump(True, False, False)).get("entries", []) if dump else []
+        return any(not entry.get("retired") for entry in entries)
 
     def dumps(self) -> dict[str, bytes]:
         """By the start of the file's name. Without stacks, which take seconds the first time."""
