@@ -32,6 +32,8 @@ for step in range(30):
     if step == 10:
         {during}
 print("trained")
+# torch aborts if a gloo thread still holds a tensor when Python ends (pytorch#179291).
+time.sleep(0.5)
 """
 
 
