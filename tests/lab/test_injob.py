@@ -1,6 +1,7 @@
 """The ways of starting injob, and that none of its troubles reaches the job."""
 
 import os
+import pickle
 import shutil
 import subprocess
 import sys
@@ -73,6 +74,27 @@ def test_its_troubles_are_told_once_and_the_job_goes_on(tmp_path, before, during
     assert (done.returncode, done.stdout) == (0, "trained\n")
     assert [complaint in line for line in told] == [True] * bool(complaint)
     assert complaint or published(tmp_path)[0]["state"] == "finished"
+
+
+def test_a_call_that_gloo_marks_late_has_ended_in_the_last_dump(tmp_path):
+    before = """
+import glob, pickle
+native, looks_after_end = torch._C._distributed_c10d, []
+real_dump = native._dump_fr_trace
+def lagging_dump(*flags):
+    dump = pickle.loads(real_dump(*flags))
+    looks_after_end.extend(name for name in glob.glob("*/*/*.progress.json") if "finished" in open(name).read())
+    dump["entries"][-1]["retired"] = len(looks_after_end) > 1
+    return pickle.dumps(dump)
+native._dump_fr_trace = lagging_dump
+injob.start(".")
+"""
+    command = [sys.executable, "-c", ALONE.format(before=before, during="pass")]
+
+    subprocess.run(command, cwd=tmp_path, env=os.environ | LOOPBACK, check=True)
+
+    (dump,) = tmp_path.rglob("dumps/rank_0")
+    assert [entry["retired"] for entry in pickle.loads(dump.read_bytes())["entries"]] == [True] * 30
 
 
 def test_the_import_loads_no_dependency():
