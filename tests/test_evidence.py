@@ -12,8 +12,10 @@ import pytest
 from evidence_samples import nccl, perftest, ping, probe
 from helpers import SHARED, needs_shared
 from pytest import approx
+from typer.testing import CliRunner
 
 import goodflops
+from goodflops.cli.app import app
 from goodflops.spec import limits
 
 REAL = SHARED / "data" / "evidence"
@@ -184,6 +186,12 @@ def test_damage_never_raises(tmp_path, source):
     result = goodflops.evidence(tmp_path).to_dict("zh")
 
     assert len(json.loads(json.dumps(result, allow_nan=False))["files"]) == len(samples)
+
+
+def test_a_files_line_is_no_line_of_cost_in_chinese(files):
+    shown = CliRunner().invoke(app, ["evidence", str(files.save(nccl(), "n1.log")), "--lang", "zh"]).stdout
+
+    assert "行号" in shown and "科目" not in shown
 
 
 def iperf3(*rows):

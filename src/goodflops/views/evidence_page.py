@@ -63,7 +63,7 @@ def _file_table(readings: list[tuple[EvidenceFile, str, Reading]], say: Phrases)
             ]
         )
         before = remarks
-    header = [say(code) for code in ("record_metric", "column_value", "column_line", "record_conditions")]
+    header = [say(code) for code in ("record_metric", "column_value", "record_line_number", "record_conditions")]
     return text_table(readings[0][0].name, header, rows)
 
 
